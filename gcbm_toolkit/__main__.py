@@ -1,0 +1,3 @@
+from gcbm_toolkit.cli import main
+
+main()

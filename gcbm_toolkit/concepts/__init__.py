@@ -1,0 +1,1 @@
+"""Extractors, selectors and embedders."""

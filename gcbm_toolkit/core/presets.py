@@ -1,0 +1,32 @@
+"""Named starting points for a config. Standard library only, so that listing them is instant."""
+
+from typing import Any
+
+DEFAULT_PRESET = "gcbm-e"
+
+_RICH_CONCEPTS: dict[str, Any] = {
+    "extractors": ["wl-subtree", "motif"],
+    "selector": "residual",
+    "embedder": "count",
+    "concepts": 0,
+    "max_concepts": 256,
+    "thresholds": True,
+    "epochs": 100,
+    "patience": 0,
+    "network": {"dropout": 0.0},
+    "train": {"scheme": "independent", "supervision": "node", "lr": 0.01, "schedule": "one-cycle"},
+    "options": {
+        "wl-subtree": {"min_height": 0, "edge_labels": True, "labellings": ["label", "coarse", "degree", "any"]}
+    },
+}
+_ALL_SUBTREES: dict[str, Any] = {"options": {"wl-subtree": {"min_height": 0}}}
+
+PRESETS: dict[str, dict[str, Any]] = {
+    "gcbm-e": {},
+    "gcbm": {"embedder": "onehot"},
+    "faithful": _RICH_CONCEPTS,
+    "rule": {**_RICH_CONCEPTS, "backbone": "exact"},
+    "gnn": {"model": "gnn"},
+    "wl-svm": {"model": "wl-svm", **_ALL_SUBTREES},
+    "forest": {"model": "forest", **_ALL_SUBTREES},
+}

@@ -1,0 +1,1 @@
+"""Readers, labels and splits."""

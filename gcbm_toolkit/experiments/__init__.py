@@ -1,0 +1,1 @@
+"""Folds, ablations, tuning, bulk prediction and the executors that run them."""

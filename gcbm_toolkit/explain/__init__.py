@@ -1,0 +1,1 @@
+"""Reasons, audits, interventions and concept probes."""

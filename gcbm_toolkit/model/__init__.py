@@ -1,0 +1,1 @@
+"""Assembling a fit, the fitted model and its file format."""

@@ -1,0 +1,181 @@
+"""The one place that assembles a fit."""
+
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from gcbm_toolkit import registry
+from gcbm_toolkit.core.calibration import fit_temperature
+from gcbm_toolkit.core.concepts import ConceptTable
+from gcbm_toolkit.core.config import Config
+from gcbm_toolkit.core.dataset import Task
+from gcbm_toolkit.core.graphs import GraphSet
+from gcbm_toolkit.data.splits import hold_out
+from gcbm_toolkit.errors import ConfigError, DataError
+from gcbm_toolkit.model.baselines import Forest, KernelSVM
+from gcbm_toolkit.model.fitted import TaskModel
+from gcbm_toolkit.model.labelling import ConceptLabels
+from gcbm_toolkit.model.rule import Rule, class_weights, fit_rule
+from gcbm_toolkit.model.scorers import ConceptScorer, NetworkScorer, Scorer, substructures
+
+_NONE = np.empty(0, dtype=np.int64)
+
+
+@dataclass(frozen=True, eq=False)
+class Plan:
+    """What each graph is used for. Rows outside all of these are never read."""
+
+    # The concepts are chosen on `select`, and the weights are fitted on `fit`.
+    select: np.ndarray
+    fit: np.ndarray
+    # A network trains on `fit` less `stop`, and keeps the epoch that is best on `stop`.
+    stop: np.ndarray
+    # Kept from everything else, for the calibration and the decision threshold.
+    decide: np.ndarray
+    optimistic: bool = False
+
+
+def check_fit(config: Config, graphs: GraphSet, tasks: list[Task]) -> None:
+    """Refuse beforehand what would fail midway."""
+    for kind, name in config.components():
+        if kind == "extractor" and registry.extractors.get(name).needs_molecules and graphs.kind != "molecule":
+            raise ConfigError(f"The extractor {name!r} needs molecules, and these graphs are not.")
+    if config.decision.threshold != 0.5 and any(len(task.classes) > 2 for task in tasks):
+        raise ConfigError("A decision threshold needs two classes. Drop it, or single one out with --positive.")
+
+
+def make_plan(
+    config: Config,
+    graphs: GraphSet,
+    task: Task,
+    train: np.ndarray,
+    validation: np.ndarray | None = None,
+    peek_at: np.ndarray | None = None,
+) -> Plan:
+    """Divide the training rows. `peek_at` names test rows for the optimistic protocol to misuse."""
+    train = train[task.y[train] >= 0]
+    given = _NONE if validation is None else validation[task.y[validation] >= 0]
+
+    def held_out(rows: np.ndarray, share: float) -> np.ndarray:
+        return rows[hold_out(graphs[rows], task.y[rows], share, config.seed)]
+
+    decide = _NONE
+    if config.decision.needs_validation:
+        decide, given = given if len(given) else held_out(train, config.decision.validation), _NONE
+    fit = np.setdiff1d(train, decide)
+    if len(present := np.unique(task.y[fit])) < 2:
+        left = f"only the class {task.classes[present[0]]!r}" if len(present) else "no labelled graph"
+        raise DataError(f"A training part of {task.name!r} holds {left}. It needs more graphs of the other classes.")
+    if peek_at is not None:
+        test = peek_at[task.y[peek_at] >= 0]
+        return Plan(np.union1d(train, test), fit, test, decide, optimistic=True)
+    # Finding concepts at nodes can't overfit the classes, so it needs no graphs held back unless asked to stop.
+    stops = config.has_network and (config.model == "gnn" or config.train.supervision == "graph" or config.patience)
+    stop = _NONE if not stops else given if len(given) else held_out(fit, config.train.validation)
+    return Plan(fit, fit, stop, decide)
+
+
+def fit_task(
+    config: Config,
+    graphs: GraphSet,
+    task: Task,
+    plan: Plan,
+    concepts: ConceptLabels | ConceptTable | None,
+    device: str = "auto",
+) -> TaskModel:
+    """`concepts` are the labels for a bottleneck, the table for a classical baseline and None for a plain GNN."""
+    n_classes = len(task.classes)
+    weights = class_weights(task.y[plan.fit], n_classes, config.decision.class_weight)
+    scorer: Scorer
+    rule, facts = Rule.identity(n_classes), {}
+    if isinstance(concepts, ConceptLabels):
+        scorer, rule, facts = _fit_bottleneck(config, graphs, task, plan, concepts, weights, device)
+    elif concepts is None:
+        trained = _train(config, graphs, task, plan, [], np.empty((len(graphs), 0)), weights, device)
+        scorer, facts = NetworkScorer(trained.network), _training_facts(trained)
+    else:
+        baseline = Forest if config.model == "forest" else KernelSVM
+        scorer = baseline.fit(config, graphs[plan.fit], concepts.rows(plan.fit), task.y[plan.fit], weights)
+    threshold = config.decision.threshold
+    model = TaskModel(task.name, task.classes, task.positive, scorer, rule, 0.5 if isinstance(threshold, str) else threshold, facts)
+    return _tune_decision(config, model, graphs[plan.decide], task.y[plan.decide], device) if len(plan.decide) else model
+
+
+def _train(
+    config: Config,
+    graphs: GraphSet,
+    task: Task,
+    plan: Plan,
+    levels: list[int],
+    scores: np.ndarray,
+    weights: np.ndarray,
+    device: str,
+    anchored: Any = None,
+) -> Any:
+    from gcbm_toolkit.nn import networks, training
+
+    everything = networks.Examples(graphs, task.y, weights[task.y], scores, anchored)
+    examples = everything.take(np.setdiff1d(plan.fit, plan.stop))
+    held_out = everything.take(plan.stop) if len(plan.stop) else None
+    by_accuracy = plan.optimistic and (config.model == "gnn" or config.train.scheme == "joint")
+    return training.train(config, levels, len(task.classes), examples, held_out, device, by_accuracy)
+
+
+def _training_facts(trained: Any) -> dict[str, Any]:
+    return {"epochs_run": trained.epochs_run, "best_epoch": trained.best_epoch}
+
+
+def _fit_bottleneck(
+    config: Config, graphs: GraphSet, task: Task, plan: Plan, labels: ConceptLabels, weights: np.ndarray, device: str
+) -> tuple[ConceptScorer, Rule, dict[str, Any]]:
+    embedder = config.build("embedder", config.embedder)
+    embedder.state = labels.embedder_state
+    scorer = ConceptScorer(config, labels.concepts, embedder)
+    scores = labels.scores[plan.fit]
+    facts: dict[str, Any] = {"graphs": len(plan.select), "spreads": scores.std(axis=0).round(6).tolist()}
+    if config.has_network:
+        outputs, targets, anchored = labels.concepts, labels.scores, None
+        if config.train.supervision == "node":
+            outputs = substructures(labels.concepts)[0]
+            anchored = partial(scorer.extraction.anchored, concepts=outputs)
+            targets = np.zeros((len(graphs), len(outputs)), dtype=np.int32)
+            targets[plan.fit] = scorer.extraction.counts(graphs[plan.fit], outputs)
+        levels = [concept.level for concept in outputs]
+        trained = _train(config, graphs, task, plan, levels, targets, weights, device, anchored)
+        scorer = replace(scorer, network=trained.network)
+        facts.update(_training_facts(trained))
+        if config.train.scheme == "joint":
+            return scorer, Rule(*trained.network.rule(zero_below=trained.lr_at_best / 2)), facts
+        if config.train.scheme == "sequential":
+            scores = scorer.predict(graphs[plan.fit], device)
+    # A teacher that has seen the test classes would leak far more than the published protocol does.
+    soft_classes = None if plan.optimistic else labels.soft_classes
+    rule = fit_rule(scores, task.y[plan.fit], weights, config.rule.c, soft_classes, not embedder.counts_only, config.seed)
+    return scorer, rule, facts
+
+
+def _tune_decision(config: Config, model: TaskModel, graphs: GraphSet, classes: np.ndarray, device: str) -> TaskModel:
+    scores = model.scorer.predict(graphs, device)
+    if config.decision.calibrate:
+        # Folded into the rule, so that its contributions still add up to the logits.
+        model = replace(model, rule=model.rule.rescaled(*fit_temperature(model.rule.logits(scores), classes)))
+    if isinstance(config.decision.threshold, str):
+        chances = model.probabilities(scores)[:, model.positive]
+        model = replace(model, threshold=best_threshold(chances, classes == model.positive, config.decision.threshold))
+    return model
+
+
+def best_threshold(chances: np.ndarray, truth: np.ndarray, metric: str) -> float:
+    """The cut, midway between two neighbouring values, with the best MCC or balanced accuracy."""
+    values, rank = np.unique(chances, return_inverse=True)
+    positives, negatives = float(truth.sum()), float((~truth).sum())
+    if len(values) < 2 or not positives or not negatives:
+        return 0.5
+    hits = positives - np.cumsum(np.bincount(rank, truth))[:-1]
+    alarms = negatives - np.cumsum(np.bincount(rank, ~truth))[:-1]
+    merit = hits / positives - alarms / negatives
+    if metric == "mcc":
+        merit /= np.sqrt((hits + alarms) * (len(truth) - hits - alarms))
+    return float(values[merit.argmax() : merit.argmax() + 2].mean())

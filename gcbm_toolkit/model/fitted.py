@@ -1,0 +1,85 @@
+"""A fitted model."""
+
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+
+from gcbm_toolkit.core.arrays import softmax
+from gcbm_toolkit.core.config import Config
+from gcbm_toolkit.core.dataset import ReadOptions
+from gcbm_toolkit.errors import ConfigError, listing, unknown
+from gcbm_toolkit.model.familiarity import Familiarity
+from gcbm_toolkit.model.rule import Rule
+from gcbm_toolkit.model.scorers import ConceptScorer, Scorer
+
+
+@dataclass(frozen=True, eq=False)
+class TaskModel:
+    """Scores, a rule over them and a decision, for one task."""
+
+    name: str
+    classes: list[str]
+    positive: int
+    scorer: Scorer
+    rule: Rule
+    # With two classes, the positive one is predicted from this probability up.
+    threshold: float = 0.5
+    # Facts about the fit: epochs, agreement, the spread of each score and so on.
+    facts: dict[str, Any] = field(default_factory=dict)
+
+    @property
+    def bottleneck(self) -> ConceptScorer:
+        if not isinstance(self.scorer, ConceptScorer):
+            raise ConfigError(
+                "This model is a black-box baseline: it has no concepts to explain or edit. "
+                "Train with --preset rule, faithful, gcbm or gcbm-e."
+            )
+        return self.scorer
+
+    @property
+    def concept_ids(self) -> list[str]:
+        return [f"c{number}" for number in range(1, len(self.bottleneck.concepts) + 1)]
+
+    def concept_index(self, concept_id: str) -> int:
+        ids = self.concept_ids
+        name = f"c{concept_id}" if str(concept_id).isdigit() else concept_id
+        if name not in ids:
+            raise ConfigError(f"There is no concept {concept_id!r}. This model has c1 to c{len(ids)}; `explain` lists them.")
+        return ids.index(name)
+
+    def class_index(self, name: str) -> int:
+        if str(name) not in self.classes:
+            raise ConfigError(unknown("class", str(name), self.classes))
+        return self.classes.index(str(name))
+
+    def probabilities(self, scores: np.ndarray) -> np.ndarray:
+        return softmax(self.rule.logits(scores))
+
+    def decide(self, scores: np.ndarray) -> np.ndarray:
+        probabilities = self.probabilities(scores)
+        if len(self.classes) != 2:
+            return probabilities.argmax(axis=1)
+        return np.where(probabilities[:, self.positive] >= self.threshold, self.positive, 1 - self.positive)
+
+
+@dataclass(frozen=True, eq=False)
+class Model:
+    config: Config
+    tasks: list[TaskModel]
+    familiarity: Familiarity
+    # How the training file was read, so that later files are read alike.
+    reading: ReadOptions = field(default_factory=ReadOptions)
+    dataset_name: str = ""
+    edits: list[dict[str, Any]] = field(default_factory=list)
+
+    def task(self, name: str | None = None) -> TaskModel:
+        names = [task.name for task in self.tasks]
+        if name is None and len(names) > 1:
+            raise ConfigError(f"The model has several tasks: {listing(names, 20)}. Choose one with --task.")
+        if name is not None and name not in names:
+            raise ConfigError(unknown("task", name, names))
+        return self.tasks[names.index(name) if name else 0]
+
+    def with_task(self, task: TaskModel) -> "Model":
+        return replace(self, tasks=[task if other.name == task.name else other for other in self.tasks])

@@ -1,0 +1,163 @@
+"""Batches cut from a `GraphSet`, with one row per node or, folded, one per distinct WL colour."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import torch
+from scipy import sparse
+
+from gcbm_toolkit.core import hashing
+from gcbm_toolkit.core.graphs import GraphSet
+from gcbm_toolkit.errors import ConfigError
+from gcbm_toolkit.nn.engine import Operator, dgl_fault, import_dgl
+from gcbm_toolkit.nn.inputs import NodeInputs
+
+# Folding adds a gather to each layer, so it must save at least this share of the rows.
+_LEAST_SAVING = 0.1
+
+
+@dataclass(frozen=True)
+class Placement:
+    """Where and how a batch's tensors live."""
+
+    engine: str
+    device: torch.device
+    dtype: torch.dtype = torch.float32
+
+    def operator(self, matrix: sparse.csr_array) -> Operator:
+        return Operator(matrix, self.engine, self.device, self.dtype)
+
+    def floats(self, values: np.ndarray) -> torch.Tensor:
+        return torch.tensor(values, dtype=self.dtype, device=self.device)
+
+    def integers(self, values: np.ndarray) -> torch.Tensor:
+        return torch.tensor(values, dtype=torch.int64, device=self.device)
+
+
+@dataclass(frozen=True, eq=False)
+class _Rows:
+    """Which row holds each node's state, and one node that stands for each row."""
+
+    of_node: np.ndarray
+    nodes: np.ndarray
+
+
+class Hop:
+    """One layer's view of a batch. States come in on the previous layer's rows and leave on this one's."""
+
+    def __init__(self, graphs: GraphSet, before: _Rows, after: _Rows, placement: Placement) -> None:
+        self._graphs, self._before, self._after, self._placement = graphs, before, after, placement
+        self.folded = before is not after
+        self.row_of_node = after.of_node
+        self.n_rows = len(after.nodes)
+
+    def aggregate(self, states: torch.Tensor) -> torch.Tensor:
+        """The sum of each row's neighbours."""
+        return self._neighbours(states)
+
+    def own(self, states: torch.Tensor) -> torch.Tensor:
+        """Each row's own incoming state."""
+        return states.index_select(0, self._parents) if self.folded else states
+
+    def pool(self, states: torch.Tensor) -> torch.Tensor:
+        """Sum outgoing states over the nodes of each graph."""
+        return self._readout(states)
+
+    @cached_property
+    def degrees(self) -> torch.Tensor:
+        """A column with the degree of each outgoing row."""
+        return self._placement.floats(self._graphs.degrees[self._after.nodes, None])
+
+    @cached_property
+    def incoming_degrees(self) -> torch.Tensor:
+        """The same for incoming rows. A foldable backbone that reads it must set `reads_degrees`."""
+        return self._placement.floats(self._graphs.degrees[self._before.nodes, None])
+
+    @cached_property
+    def shares(self) -> torch.Tensor:
+        """The share of the batch's nodes that each outgoing row stands for."""
+        return self._placement.floats(np.bincount(self.row_of_node) / len(self.row_of_node))
+
+    @cached_property
+    def graph(self) -> Any:
+        """The batch as a `DGLGraph` with both directions of each edge and no self-loops."""
+        if self.folded:
+            raise ConfigError("A backbone that uses `hop.graph` must not declare itself foldable.")
+        device = self._placement.device
+        if fault := dgl_fault(device):
+            raise ConfigError(f"This backbone needs DGL, which can't run on {device}: {fault}")
+        graphs = self._graphs
+        arcs = (torch.tensor(graphs.indices).long(), torch.tensor(graphs.arc_sources()).long())
+        graph = import_dgl().graph(arcs, num_nodes=graphs.n_nodes)
+        graph.set_batch_num_nodes(torch.tensor(graphs.sizes))
+        graph.set_batch_num_edges(torch.tensor(np.diff(graphs.indptr[graphs.offsets])))
+        return graph.to(device)
+
+    @cached_property
+    def _parents(self) -> torch.Tensor:
+        return self._placement.integers(self._before.of_node[self._after.nodes])
+
+    @cached_property
+    def _neighbours(self) -> Operator:
+        adjacency = self._graphs.adjacency(np.int32)
+        if self.folded:
+            adjacency = adjacency[self._after.nodes] @ _membership(self._before.of_node, len(self._before.nodes))
+            adjacency.sort_indices()
+        return self._placement.operator(adjacency)
+
+    @cached_property
+    def _readout(self) -> Operator:
+        graphs = self._graphs
+        ones = np.ones(graphs.n_nodes, dtype=np.int32)
+        tally = sparse.csr_array((ones, (graphs.graph_of_node, self.row_of_node)), (len(graphs), self.n_rows))
+        return self._placement.operator(tally)
+
+    def mean_over_nodes(self, values: sparse.csr_array) -> np.ndarray:
+        """Average per-node values over the nodes of each outgoing row."""
+        sums = _membership(self.row_of_node, self.n_rows).T @ values
+        return sums.toarray() / np.bincount(self.row_of_node)[:, None]
+
+
+def _membership(row_of_node: np.ndarray, rows: int) -> sparse.csr_array:
+    n = len(row_of_node)
+    arrays = (np.ones(n, dtype=np.int32), row_of_node.astype(np.int32), np.arange(n + 1, dtype=np.int32))
+    return sparse.csr_array(arrays, (n, rows))
+
+
+class Batch:
+    """Some graphs, ready for a backbone: `embed` gives the first states and `hops` the layers' views."""
+
+    def __init__(
+        self,
+        graphs: GraphSet,
+        inputs: NodeInputs,
+        layers: int,
+        placement: Placement,
+        fold: str = "never",
+        reads_degrees: bool = False,
+    ) -> None:
+        bags = inputs.bags(graphs)
+        rows = _colour_rows(graphs, bags, layers, reads_degrees) if fold != "never" else []
+        saving = 1 - sum(len(level.nodes) for level in rows[1:]) / (layers * graphs.n_nodes)
+        if fold == "never" or (fold == "auto" and saving < _LEAST_SAVING):
+            each_node = _Rows(np.arange(graphs.n_nodes), np.arange(graphs.n_nodes))
+            rows = [each_node]
+            self.hops = [Hop(graphs, each_node, each_node, placement)] * layers
+        else:
+            self.hops = [Hop(graphs, rows[k], rows[k + 1], placement) for k in range(layers)]
+        self.embed = placement.operator(bags[rows[0].nodes])
+        self.placement = placement
+        self.size = len(graphs)
+        # Lets `RowNorm` normalise over graphs as it does over a hop's rows.
+        self.shares = placement.floats(np.full(self.size, 1 / self.size))
+
+
+def _colour_rows(graphs: GraphSet, bags: sparse.csr_array, layers: int, reads_degrees: bool) -> list[_Rows]:
+    """Nodes with one WL colour at height k have one state at layer k, so they can share a row."""
+    colours = bags.astype(np.uint64) @ hashing.mix(np.arange(bags.shape[1], dtype=np.uint64))
+    if reads_degrees:
+        colours = hashing.combine(colours, graphs.degrees)
+    distinct = [np.unique(level, return_index=True, return_inverse=True) for level in graphs.refinements(colours, layers)]
+    return [_Rows(of_node, nodes) for _, nodes, of_node in distinct]

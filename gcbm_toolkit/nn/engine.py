@@ -1,0 +1,114 @@
+"""Sparse products on DGL where it is installed and supports the device, and on torch elsewhere."""
+
+import os
+import sys
+import warnings
+from functools import cache
+from importlib.metadata import PackageNotFoundError, version
+from types import ModuleType
+from typing import Any
+
+import numpy as np
+import torch
+from scipy import sparse
+
+from gcbm_toolkit.errors import ConfigError
+
+
+def import_dgl() -> Any:
+    """Import DGL in a way that works on a current torch. Plugins should use this too."""
+    if "dgl" not in sys.modules:
+        from packaging.version import Version
+
+        try:
+            release = Version(version("dgl")).release[:2]
+        except PackageNotFoundError as error:
+            raise ConfigError("This needs DGL, which has wheels for Python 3.12 and older only.") from error
+        os.environ.setdefault("DGLBACKEND", "pytorch")
+        # These releases always import GraphBolt, which is unused here and loads only on an old torch.
+        if (2, 0) <= release < (2, 4):
+            sys.modules.setdefault("dgl.graphbolt", ModuleType("dgl.graphbolt"))
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        import dgl
+    return dgl
+
+
+def choose_device(name: str) -> torch.device:
+    if name == "cuda" and not torch.cuda.is_available():
+        raise ConfigError("This torch sees no CUDA device. Use --device cpu; `gcbm-toolkit doctor` says more.")
+    return torch.device("cuda" if name != "cpu" and torch.cuda.is_available() else "cpu")
+
+
+@cache
+def dgl_fault(device: torch.device) -> str | None:
+    """Why DGL can't run on a device, or None if it can."""
+    try:
+        import_dgl().graph(([0], [0])).to(device)
+    except Exception as error:  # DGL's loader raises OSError, ImportError and its own types.
+        return str(error).splitlines()[0]
+    return None
+
+
+def choose_engine(name: str, device: torch.device) -> str:
+    fault = None if name == "torch" else dgl_fault(device)
+    if name == "dgl" and fault:
+        raise ConfigError(f"DGL can't run on {device} ({fault}). Use --set network.engine=torch.")
+    return "torch" if name == "torch" or fault else "dgl"
+
+
+class Operator:
+    """A constant sparse matrix of counts, applied to states: each row sums the states that it lists."""
+
+    def __init__(self, matrix: sparse.csr_array, engine: str, device: torch.device, dtype: torch.dtype) -> None:
+        self.engine = engine
+        self.weights = None
+        if engine == "torch":
+            self.forward, self.backward = (_torch_csr(m, device, dtype) for m in (matrix, matrix.T.tocsr()))
+            return
+        counts = matrix.data.astype(np.int64)
+        indptr, indices = matrix.indptr, matrix.indices
+        # DGL sums unweighted messages several times faster, so small counts become repeated edges.
+        if counts.sum() <= 4 * len(counts):
+            indptr, indices = np.concatenate([[0], np.cumsum(counts)])[indptr], np.repeat(indices, counts)
+        else:
+            self.weights = torch.tensor(counts[:, None], dtype=dtype, device=device)
+        arrays = [torch.tensor(array, dtype=torch.int32) for array in (indptr, indices, [])]
+        dgl = import_dgl()
+        self.ops = dgl.ops
+        self.block = dgl.create_block(
+            ("csc", tuple(arrays)), num_src_nodes=matrix.shape[1], num_dst_nodes=matrix.shape[0]
+        ).to(device)
+
+    def __call__(self, states: torch.Tensor) -> torch.Tensor:
+        if self.engine == "torch":
+            return _SparseProduct.apply(states, self.forward, self.backward)
+        if self.weights is None:
+            return self.ops.copy_u_sum(self.block, states)
+        return self.ops.u_mul_e_sum(self.block, states, self.weights)
+
+
+def _torch_csr(matrix: sparse.csr_array, device: torch.device, dtype: torch.dtype) -> torch.Tensor:
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")  # torch calls its CSR support beta.
+        return torch.sparse_csr_tensor(
+            torch.tensor(matrix.indptr, dtype=torch.int32),
+            torch.tensor(matrix.indices, dtype=torch.int32),
+            torch.tensor(matrix.data, dtype=dtype),
+            size=matrix.shape,
+            device=device,
+            check_invariants=False,
+        )
+
+
+class _SparseProduct(torch.autograd.Function):
+    """Keeps the transpose, which torch's own backward pass would build at every step."""
+
+    @staticmethod
+    def forward(context: Any, states: torch.Tensor, matrix: torch.Tensor, transpose: torch.Tensor) -> torch.Tensor:
+        context.transpose = transpose
+        return matrix @ states
+
+    @staticmethod
+    def backward(context: Any, gradient: torch.Tensor) -> tuple[torch.Tensor, None, None]:  # type: ignore[override]
+        return context.transpose @ gradient.contiguous(), None, None

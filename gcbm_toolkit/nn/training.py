@@ -1,0 +1,175 @@
+"""Fit a network, apply it, and turn it into arrays and back."""
+
+import copy
+import math
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+
+from gcbm_toolkit.core.config import Config
+from gcbm_toolkit.core.graphs import GraphSet
+from gcbm_toolkit.errors import ConfigError
+from gcbm_toolkit.nn.batch import Batch, Placement
+from gcbm_toolkit.nn.engine import choose_device, choose_engine
+from gcbm_toolkit.nn.inputs import NodeInputs
+from gcbm_toolkit.nn.networks import Examples, Network, network_class
+
+# The paper's values for ReduceLROnPlateau.
+_PLATEAU_THRESHOLD, _LEAST_LR = 0.1, 1e-6
+
+
+@dataclass(frozen=True)
+class Trained:
+    network: Network
+    epochs_run: int
+    best_epoch: int
+    lr_at_best: float
+
+
+def placement_for(config: Config, device: str, dtype: torch.dtype = torch.float32) -> Placement:
+    chosen = choose_device(device)
+    return Placement(choose_engine(config.network.engine, chosen), chosen, dtype)
+
+
+def _new_network(config: Config, vocabulary: np.ndarray, levels: list[int], n_classes: int) -> Network:
+    inputs = NodeInputs(vocabulary, _rich_inputs(config))
+    return network_class(config)(config, inputs, levels, n_classes)
+
+
+def _rich_inputs(config: Config) -> bool:
+    return config.model == "bottleneck" and config.train.supervision == "node"
+
+
+def train(
+    config: Config,
+    levels: list[int],
+    n_classes: int,
+    examples: Examples,
+    held_out: Examples | None,
+    device: str = "auto",
+    best_accuracy: bool = False,
+) -> Trained:
+    """Train, and keep the epoch with the least loss on `held_out` (or the best accuracy), else the last."""
+    placement, settings = placement_for(config, device), config.train
+    torch.manual_seed(config.seed)
+    random = np.random.default_rng(config.seed)
+    vocabulary = NodeInputs.fit(examples.graphs, _rich_inputs(config)).vocabulary
+    network = _new_network(config, vocabulary, levels, n_classes)
+    network.prepare(examples)
+    network.to(placement.device)
+
+    def batches_of(source: Examples, order: np.ndarray, size: int) -> list[tuple[Batch, Any]]:
+        # Even parts, so that no last batch is left with a single graph.
+        parts = [source.take(np.sort(rows)) for rows in np.array_split(order, math.ceil(len(order) / size))]
+        batches = [network.batch(part.graphs, placement) for part in parts]
+        return [(batch, network.targets(part, batch)) for part, batch in zip(parts, batches, strict=True)]
+
+    # Built once and only reordered: folding a batch costs about as much as three steps on it.
+    batches = batches_of(examples, _spread_classes(examples.classes, settings.batch_size, random), settings.batch_size)
+    checks = batches_of(held_out, np.arange(len(held_out.classes)), 512) if held_out else []
+    parameters = list(network.parameters())
+    optimiser = torch.optim.Adam(parameters, lr=settings.lr, weight_decay=settings.weight_decay, fused=True)
+    end_step, end_epoch = _schedule(config, optimiser, len(batches))
+
+    best: tuple[float, int, float, dict | None] = (math.inf, config.epochs, settings.lr, None)
+    for epoch in range(1, config.epochs + 1):
+        network.train()
+        losses = []
+        for index in random.permutation(len(batches)):
+            loss, _ = network.loss(*batches[index])
+            optimiser.zero_grad()
+            loss.backward()
+            torch.nn.utils.clip_grad_norm_(parameters, settings.clip, foreach=True)
+            optimiser.step()
+            end_step()
+            losses.append(loss.detach())
+        mean_loss = torch.stack(losses).mean()
+        # The epoch's one transfer to the host.
+        loss_value, fault = torch.stack([mean_loss, _fault(network, checks, best_accuracy) if checks else mean_loss]).tolist()
+        if not math.isfinite(loss_value):
+            raise ConfigError(f"Training diverged in epoch {epoch}. Lower the rate with --set train.lr=VALUE.")
+        lr = optimiser.param_groups[0]["lr"]
+        if not checks:
+            best = (fault, epoch, lr, None)
+        elif fault < best[0]:
+            best = (fault, epoch, lr, {name: value.clone() for name, value in network.state_dict().items()})
+        end_epoch(loss_value)
+        if config.patience and epoch - best[1] >= config.patience:
+            break
+    if best[3]:
+        network.load_state_dict(best[3])
+    return Trained(network.eval().cpu(), epoch, best[1], best[2])
+
+
+def _spread_classes(classes: np.ndarray, batch_size: int, random: np.random.Generator) -> np.ndarray:
+    """A random order whose consecutive batches all have the same class balance.
+
+    Batches are fixed, so uneven ones would let batch normalisation give the class away.
+    """
+    shuffled = random.permutation(len(classes))
+    by_class = shuffled[np.argsort(classes[shuffled], kind="stable")]
+    n_batches = math.ceil(len(classes) / batch_size)
+    return np.concatenate([by_class[start::n_batches] for start in range(n_batches)])
+
+
+def _schedule(
+    config: Config, optimiser: torch.optim.Optimizer, steps: int
+) -> tuple[Callable[[], None], Callable[[float], None]]:
+    """What to call after each step, and after each epoch with its training loss."""
+    settings, schedulers = config.train, torch.optim.lr_scheduler
+    if settings.schedule == "one-cycle":
+        cycle = schedulers.OneCycleLR(
+            optimiser, settings.lr, total_steps=max(config.epochs * steps, 20), pct_start=0.15, cycle_momentum=False
+        )
+        return cycle.step, lambda loss: None
+    plateau = schedulers.ReduceLROnPlateau(
+        optimiser,
+        factor=settings.lr_factor,
+        patience=settings.lr_patience,
+        cooldown=settings.lr_cooldown,
+        threshold=_PLATEAU_THRESHOLD,
+        min_lr=_LEAST_LR,
+    )
+    return lambda: None, plateau.step
+
+
+@torch.no_grad()
+def _fault(network: Any, checks: list[tuple[Batch, Any]], by_accuracy: bool) -> torch.Tensor:
+    network.eval()
+    if by_accuracy:
+        faults = [(network.logits(batch).argmax(dim=1) != targets[0]).sum() for batch, targets in checks]
+    else:
+        faults = [network.loss(batch, targets)[1] * batch.size for batch, targets in checks]
+    return torch.stack(faults).sum() / sum(batch.size for batch, _ in checks)
+
+
+def _precise(network: Network, graphs: GraphSet, device: str) -> Iterator[tuple[Any, Batch]]:
+    """Double precision makes a graph's result the same whatever else is in its batch."""
+    placement = placement_for(network.config, device, torch.float64)
+    precise = copy.deepcopy(network).to(placement.device, torch.float64).eval()
+    return ((precise, precise.batch(part, placement)) for part in graphs.chunks(most_nodes=20_000))
+
+
+@torch.no_grad()
+def apply(network: Network, graphs: GraphSet, device: str = "auto") -> np.ndarray:
+    return torch.cat([net.outputs(batch) for net, batch in _precise(network, graphs, device)]).cpu().numpy()
+
+
+@torch.no_grad()
+def locate(network: Network, graphs: GraphSet, device: str = "auto") -> np.ndarray:
+    return np.concatenate([net.located(batch) for net, batch in _precise(network, graphs, device)])
+
+
+def to_arrays(network: Network) -> dict[str, np.ndarray]:
+    weights = {name: value.numpy() for name, value in network.state_dict().items()}
+    return {"vocabulary": network.inputs.vocabulary, **weights}
+
+
+def from_arrays(config: Config, levels: list[int], n_classes: int, arrays: dict[str, np.ndarray]) -> Network:
+    with torch.random.fork_rng(devices=[]):
+        network = _new_network(config, arrays["vocabulary"], levels, n_classes)
+    network.load_state_dict({name: torch.tensor(array) for name, array in arrays.items() if name != "vocabulary"})
+    return network.eval()
