@@ -12,6 +12,7 @@ _HOMES = {
     "load_dataset": "data.load",
     "as_graphs": "data.convert",
     "score_concepts": "explain.gcse",
+    "extractor_masks": "explain.masks",
     "probe_model": "explain.probe",
     "register": "registry",
     "GCBMError": "errors",

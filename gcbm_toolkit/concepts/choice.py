@@ -6,6 +6,7 @@ from itertools import chain, zip_longest
 import numpy as np
 from scipy import sparse
 
+from gcbm_toolkit.concepts.selectors import information_gain
 from gcbm_toolkit.core.concepts import Concept, ConceptTable
 from gcbm_toolkit.core.contracts import Selection, Selector
 from gcbm_toolkit.core.hashing import mix
@@ -82,6 +83,7 @@ def choose_concepts(
     else:
         selection = select(np.arange(len(levels)), in_all)
     support = np.diff(candidates.counts.indptr)
+    gains = information_gain(candidates.counts[:, selection.columns], classes)
     concepts = [
         Concept(
             key=int(table.keys[candidates.sources[column]]),
@@ -90,7 +92,8 @@ def choose_concepts(
             at_least=int(candidates.at_least[column]),
             support=int(support[column]),
             twins=int(candidates.twins[column]),
+            gain=round(float(gain), 9),
         )
-        for column in selection.columns
+        for column, gain in zip(selection.columns, gains, strict=True)
     ]
     return concepts, selection.soft_classes

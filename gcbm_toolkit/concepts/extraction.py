@@ -8,7 +8,7 @@ from pandas import factorize
 from scipy import sparse
 
 from gcbm_toolkit.concepts.smarts import checked_smarts
-from gcbm_toolkit.core.arrays import positions, ranges
+from gcbm_toolkit.core.arrays import positions, ranges, tally
 from gcbm_toolkit.core.concepts import Concept, ConceptTable, keys_of
 from gcbm_toolkit.core.contracts import Extractor
 from gcbm_toolkit.core.graphs import GraphSet
@@ -37,7 +37,7 @@ class Extraction:
             tallies = [sparse.csr_array((len(part), 0), dtype=np.int32)]
             for found in self.occurrences(part):
                 columns, distinct = factorize(found.keys)
-                tallies.append(_tally(found.graph_indices(), columns, (len(part), len(distinct))))
+                tallies.append(tally(found.graph_indices(), columns, (len(part), len(distinct))))
                 family = families.setdefault(found.family, (len(families), found.level, found.complexity))
                 keys.append(distinct)
                 codes.append(np.full(len(distinct), family[0], dtype=np.int16))
@@ -81,8 +81,8 @@ class Extraction:
             cells = [np.empty(0, dtype=np.int64)]
             for found, hits, columns in self.matches(part, concepts):
                 cells.append(found.graph_indices()[hits].astype(np.int64) * len(concepts) + columns)
-            tally = np.bincount(np.concatenate(cells), minlength=len(part) * len(concepts))
-            parts.append(tally.reshape(len(part), len(concepts)).astype(np.int32))
+            totals = np.bincount(np.concatenate(cells), minlength=len(part) * len(concepts))
+            parts.append(totals.reshape(len(part), len(concepts)).astype(np.int32))
         return np.concatenate(parts)
 
     def anchored(self, graphs: GraphSet, concepts: list[Concept]) -> sparse.csr_array:
@@ -94,19 +94,16 @@ class Extraction:
                 sizes = np.diff(found.offsets)[hits]
                 nodes.append(found.anchors[ranges(found.offsets[hits], sizes)])
                 owners.append(np.repeat(columns, sizes))
-            parts.append(_tally(np.concatenate(nodes), np.concatenate(owners), (part.n_nodes, len(concepts))))
+            parts.append(tally(np.concatenate(nodes), np.concatenate(owners), (part.n_nodes, len(concepts))))
         return sparse.vstack(parts, format="csr")
 
     def covered(self, graphs: GraphSet, concepts: list[Concept]) -> sparse.csr_array:
         """Nodes by concepts: whether the node lies in an occurrence."""
         parts = []
         for part in graphs.chunks():
-            nodes, owners = [np.empty(0, dtype=np.int64)], [np.empty(0, dtype=np.int64)]
-            for found, hits, columns in self.matches(part, concepts):
-                members = [found.members(hit) for hit in hits]
-                nodes += members
-                owners.append(np.repeat(columns, [len(group) for group in members]))
-            parts.append(_tally(np.concatenate(nodes), np.concatenate(owners), (part.n_nodes, len(concepts))) > 0)
+            nothing = sparse.csr_array((part.n_nodes, len(concepts)), dtype=np.int32)
+            covers = (found.cover(hits, columns, len(concepts)) for found, hits, columns in self.matches(part, concepts))
+            parts.append(sum(covers, nothing) > 0)
         return sparse.vstack(parts, format="csr")
 
     def described(self, graphs: GraphSet, table: ConceptTable, concepts: list[Concept]) -> list[Concept]:
@@ -142,8 +139,3 @@ class Extraction:
             for key in np.unique(found.keys[hits]).tolist()
         }
         return [replace(concept, smarts=smarts.get(concept.key)) for concept in concepts]
-
-
-def _tally(rows: np.ndarray, columns: np.ndarray, shape: tuple[int, int]) -> sparse.csr_array:
-    places = (rows.astype(np.int32), columns.astype(np.int32))
-    return sparse.csr_array((np.ones(len(rows), dtype=np.int32), places), shape=shape)

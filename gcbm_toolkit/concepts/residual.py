@@ -41,7 +41,7 @@ class Residual(contracts.Selector):
         if most and np.bincount(dense_classes).min() >= _INNER_FOLDS:
             columns, losses = _short_rule(features, dense_classes, held, most)
             saved = log_losses(lesson.held_out[held], dense_classes[held]) - losses
-            if saved.mean() > max(2 * saved.std() / np.sqrt(len(saved)), 0.5 * losses.mean()):
+            if saved.mean() > max(2 * saved.std() / np.sqrt(len(saved)), losses.mean()):
                 return Selection(columns)
 
         soft = np.zeros((len(classes), classes.max() + 1))

@@ -7,9 +7,11 @@ from itertools import groupby
 
 import numpy as np
 from pydantic import Field
+from scipy import sparse
 
 from gcbm_toolkit.concepts.smarts import pattern_text
 from gcbm_toolkit.core import contracts
+from gcbm_toolkit.core.arrays import tally
 from gcbm_toolkit.core.graphs import GraphSet, Labels
 from gcbm_toolkit.core.hashing import combine, text_key
 from gcbm_toolkit.core.labellings import LABELLINGS, Labelling, labelled
@@ -66,6 +68,12 @@ class Subtrees(Occurrences):
 
     def members(self, index: int) -> np.ndarray:
         return np.array([node for shell in self._shells(int(index)) for node in shell])
+
+    def cover(self, indices: np.ndarray, columns: np.ndarray, n_columns: int) -> sparse.csr_array:
+        reached, adjacency = tally(indices, columns, (self.graphs.n_nodes, n_columns)) > 0, self.graphs.adjacency(bool)
+        for _ in range(self.level):
+            reached = reached + adjacency @ reached
+        return reached
 
     def pattern(self, index: int) -> Pattern:
         shells = self._shells(int(index))

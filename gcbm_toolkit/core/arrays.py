@@ -1,6 +1,7 @@
 """Small whole-array helpers for ragged data."""
 
 import numpy as np
+from scipy import sparse
 
 
 def offsets_of(sizes: np.ndarray | list[int]) -> np.ndarray:
@@ -21,6 +22,12 @@ def positions(keys: np.ndarray, wanted: np.ndarray) -> np.ndarray:
     from pandas import Index
 
     return Index(keys).get_indexer(wanted)
+
+
+def tally(rows: np.ndarray, columns: np.ndarray, shape: tuple[int, int]) -> sparse.csr_array:
+    """How often each (row, column) pair is listed."""
+    places = (rows.astype(np.int32, copy=False), columns.astype(np.int32, copy=False))
+    return sparse.csr_array((np.ones(len(rows), dtype=np.int32), places), shape=shape)
 
 
 def softmax(logits: np.ndarray) -> np.ndarray:

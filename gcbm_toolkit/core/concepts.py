@@ -20,6 +20,8 @@ class Concept:
     # The number of training graphs in which it holds, and of other concepts with the very same counts.
     support: int = 0
     twins: int = 0
+    # Its information gain on the training graphs, in bits.
+    gain: float = 0.0
     description: str = ""
     smarts: str | None = None
     example: Pattern | None = None

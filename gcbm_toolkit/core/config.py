@@ -16,7 +16,7 @@ from gcbm_toolkit.errors import ConfigError, unknown
 
 class NetworkConfig(Options):
     width: int = Field(64, ge=1)
-    dropout: float = Field(0.1, ge=0, lt=1)
+    dropout: float = Field(0.2, ge=0, lt=1)
     fold: Literal["auto", "always", "never"] = "auto"
     engine: Literal["auto", "dgl", "torch"] = "auto"
 
@@ -24,16 +24,17 @@ class NetworkConfig(Options):
 class TrainConfig(Options):
     scheme: Literal["joint", "sequential", "independent"] = "joint"
     supervision: Literal["graph", "node"] = "graph"
-    batch_size: int = Field(128, ge=1)
-    lr: float = Field(0.005, gt=0)
+    batch_size: int = Field(256, ge=1)
+    lr: float = Field(0.01, gt=0)
     weight_decay: float = Field(0.0, ge=0)
-    lambda_c: float = Field(0.005, ge=0)
+    lambda_c: float = Field(0.015, ge=0)
     lambda_r: float = Field(0.001, ge=0)
     clip: float = Field(2.0, gt=0)
     schedule: Literal["plateau", "one-cycle"] = "plateau"
     lr_factor: float = Field(0.5, gt=0, lt=1)
     lr_patience: int = Field(20, ge=0)
     lr_cooldown: int = Field(0, ge=0)
+    average: float = Field(0.9, ge=0, lt=1)
     validation: float = Field(0.1, gt=0, lt=1)
 
 
@@ -67,7 +68,7 @@ class Config(Options):
     max_concepts: int = Field(0, ge=0)
     thresholds: bool = False
     epochs: int = Field(300, ge=1)
-    patience: int = Field(50, ge=0)
+    patience: int = Field(30, ge=0)
     seed: int = Field(0, ge=0, lt=2**32)
     network: NetworkConfig = NetworkConfig()
     train: TrainConfig = TrainConfig()
@@ -79,6 +80,11 @@ class Config(Options):
     @property
     def has_network(self) -> bool:
         return self.model in ("bottleneck", "gnn") and self.backbone != "exact"
+
+    @property
+    def uses_torch_embedder(self) -> bool:
+        """Assumed of a plugin, for safety."""
+        return self.embedder not in ("count", "onehot", "word2vec")
 
     def components(self) -> list[tuple[str, str]]:
         """The (kind, name) of each component that a fit uses."""

@@ -4,10 +4,12 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
+from scipy import sparse
 
-from gcbm_toolkit.core.arrays import offsets_of
+from gcbm_toolkit.core.arrays import offsets_of, tally
 from gcbm_toolkit.core.graphs import GraphSet, Labels
 from gcbm_toolkit.core.hashing import text_key
+from gcbm_toolkit.core.labellings import labelled
 
 MOST_DRAWN_NODES = 40
 
@@ -87,13 +89,17 @@ class Occurrences:
         """Every node that occurrence `index` covers."""
         return self.anchors[self.offsets[index] : self.offsets[index + 1]]
 
+    def cover(self, indices: np.ndarray, columns: np.ndarray, n_columns: int) -> sparse.csr_array:
+        """Nodes by columns: non-zero where a node is a member of `indices[i]`, in column `columns[i]`."""
+        members = [self.members(index) for index in indices]
+        nodes = np.concatenate([np.empty(0, dtype=np.int64), *members])
+        return tally(nodes, np.repeat(columns, [len(group) for group in members]), (self.graphs.n_nodes, n_columns))
+
     def describe(self, index: int) -> str:
         key = int(self.keys[index])
         return self.names.get(key, f"{self.family} {key:016x}")
 
     def pattern(self, index: int) -> Pattern:
-        from gcbm_toolkit.core.labellings import labelled
-
         labels = labelled(self.graphs, "coarse" if self.graphs.kind == "molecule" else "label")
         assert labels is not None
         return induced_pattern(self.graphs, self.members(index), labels, use_edges=True)

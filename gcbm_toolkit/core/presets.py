@@ -13,8 +13,7 @@ _RICH_CONCEPTS: dict[str, Any] = {
     "thresholds": True,
     "epochs": 100,
     "patience": 0,
-    "network": {"dropout": 0.0},
-    "train": {"scheme": "independent", "supervision": "node", "lr": 0.01, "schedule": "one-cycle"},
+    "train": {"scheme": "independent", "supervision": "node", "batch_size": 64, "schedule": "one-cycle"},
     "options": {
         "wl-subtree": {"min_height": 0, "edge_labels": True, "labellings": ["label", "coarse", "degree", "any"]}
     },

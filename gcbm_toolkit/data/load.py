@@ -56,8 +56,8 @@ def _reader_for(path: Path) -> str:
     raise DataError(f"Can't tell what kind of file {path} is. Save it as one of {listing(known, 30)}, or pass --reader.")
 
 
-def read_dataset(source: str | Path, options: ReadOptions, labelled: bool = True) -> Dataset:
-    """Read everything. Unless `labelled`, look for no labels and so skip no row for lack of one."""
+def read_dataset(source: str | Path, options: ReadOptions, labels_optional: bool = False) -> Dataset:
+    """Read everything. With `labels_optional`, use those of `options.labels` that exist and keep rows with none."""
     path = locate(source)
     parts = list(read_records(path, options))
     first, sets, faults = parts[0], [], {}
@@ -77,9 +77,12 @@ def read_dataset(source: str | Path, options: ReadOptions, labelled: bool = True
     )  # fmt: skip
 
     notes = list(dict.fromkeys(note for part in parts for note in part.notes))
-    if labelled and len(rows):
+    if labels_optional:
+        present = tuple(label for label in options.labels if label.casefold() in map(str.casefold, columns))
+        dataset = replace(dataset, options=replace(options, labels=present))
+    if len(rows) and (dataset.options.labels or not labels_optional):
         try:
-            dataset = _with_tasks(dataset, first, faults)
+            dataset = _with_tasks(dataset, first, None if labels_optional else faults)
         except DataError as error:
             raise DataError(f"{path}: {error}") from error
     skipped = [(places[row], cause) for row, cause in sorted(faults.items())]
@@ -93,8 +96,8 @@ def read_dataset(source: str | Path, options: ReadOptions, labelled: bool = True
     return replace(dataset, skipped=skipped, notes=notes)
 
 
-def _with_tasks(dataset: Dataset, source: Records, faults: dict[int, str]) -> Dataset:
-    """Add the tasks, and move the rows that have no class in any of them to `faults`."""
+def _with_tasks(dataset: Dataset, source: Records, faults: dict[int, str] | None) -> Dataset:
+    """Add the tasks, and move the rows that have no class in any of them to `faults`, if given."""
     options = dataset.options
     names = label_columns(dataset.columns, source.reserved, options)
     if not names:
@@ -104,10 +107,12 @@ def _with_tasks(dataset: Dataset, source: Records, faults: dict[int, str]) -> Da
     if not options.labels and len(set(source.columns) - set(source.reserved)) > 1:
         log.info(f"Labels come from the column {names[0]!r}.")
     made: list[tuple[Task, dict[int, str]]] = [make_task(name, dataset.columns, source, options) for name in names]
+    dataset = replace(dataset, tasks=[task for task, _ in made], options=replace(options, labels=tuple(names)))
+    if faults is None:
+        return dataset
     usable = np.any([task.y >= 0 for task, _ in made], axis=0)
     for index in np.flatnonzero(~usable).tolist():
         faults[int(dataset.rows[index])] = made[0][1][index] if len(made) == 1 else "no label in any task"
-    dataset = replace(dataset, tasks=[task for task, _ in made], options=replace(options, labels=tuple(names)))
     return dataset if usable.all() else dataset.take(np.flatnonzero(usable))
 
 

@@ -19,7 +19,6 @@ from gcbm_toolkit.model.fitted import TaskModel
 from gcbm_toolkit.model.labelling import ConceptLabels, extraction_settings, label_concepts, labelling_settings
 from gcbm_toolkit.model.scorers import extraction_for
 
-_TORCH_FREE = {"count", "onehot", "word2vec"}
 
 
 class Tables:
@@ -84,7 +83,7 @@ def run_fits(
             return None
 
     labelling = [
-        Job(label_key, _label, (graphs, table), partial(tuple, [waiting[key]]), waiting[key].config.embedder not in _TORCH_FREE)
+        Job(label_key, _label, (graphs, table), partial(tuple, [waiting[key]]), _needs_torch(waiting[key].config))
         for key, label_key in labelling_keys.items()
         if not runner.finished(label_key) and (table := table_for(key))
     ]
@@ -103,6 +102,10 @@ def run_fits(
             fitting.append(Job(key, _fit, (graphs, table), partial(arguments, key), request.config.has_network))
     runner.run(fitting, "Fitting", keep_going)
     return keys
+
+
+def _needs_torch(config: Config) -> bool:
+    return config.has_network or config.uses_torch_embedder
 
 
 def _label(graphs: GraphSet, table: ConceptTable, request: Request) -> Bundle:

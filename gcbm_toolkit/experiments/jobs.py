@@ -3,8 +3,9 @@
 import inspect
 import sys
 import tempfile
+import warnings
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, redirect_stdout
 from dataclasses import dataclass, field
 from functools import cache
 from pathlib import Path
@@ -101,11 +102,11 @@ class Runner:
         plugins = registry.local_components()
         calls = (delayed(_work)(j.key, j.function, plugins, j.needs_torch, *j.shared, *j.arguments()) for j in jobs)
         workers = self.workers if len(jobs) > 1 else 1
+        # joblib replaces a worker whose memory has grown, which loses nothing, and warns of it.
+        warnings.filterwarnings("ignore", "A worker stopped while some jobs")
         yield from Parallel(workers, return_as="generator_unordered", batch_size=1)(calls)
 
     def _on_cluster(self, jobs: list[Job]) -> Iterator[tuple[str, Bundle | Exception]]:
-        import warnings
-
         import cloudpickle
         from distributed import as_completed
 
@@ -140,7 +141,8 @@ def _work(
 ) -> tuple[str, Bundle | Exception]:
     registry.adopt(plugins)
     try:
-        with isolated(needs_torch):
+        # Standard output belongs to the result, whatever a plugin prints.
+        with isolated(needs_torch), redirect_stdout(sys.stderr):
             return key, function(*arguments)
     except Exception as error:
         import traceback

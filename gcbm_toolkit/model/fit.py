@@ -130,8 +130,7 @@ def _training_facts(trained: Any) -> dict[str, Any]:
 def _fit_bottleneck(
     config: Config, graphs: GraphSet, task: Task, plan: Plan, labels: ConceptLabels, weights: np.ndarray, device: str
 ) -> tuple[ConceptScorer, Rule, dict[str, Any]]:
-    embedder = config.build("embedder", config.embedder)
-    embedder.state = labels.embedder_state
+    embedder = labels.embedder(config)
     scorer = ConceptScorer(config, labels.concepts, embedder)
     scores = labels.scores[plan.fit]
     facts: dict[str, Any] = {"graphs": len(plan.select), "spreads": scores.std(axis=0).round(6).tolist()}

@@ -7,8 +7,8 @@ import numpy as np
 
 from gcbm_toolkit.core.arrays import softmax
 from gcbm_toolkit.core.config import Config
-from gcbm_toolkit.core.dataset import ReadOptions
-from gcbm_toolkit.errors import ConfigError, listing, unknown
+from gcbm_toolkit.core.dataset import Dataset, ReadOptions
+from gcbm_toolkit.errors import ConfigError, DataError, listing, unknown
 from gcbm_toolkit.model.familiarity import Familiarity
 from gcbm_toolkit.model.rule import Rule
 from gcbm_toolkit.model.scorers import ConceptScorer, Scorer
@@ -52,6 +52,24 @@ class TaskModel:
         if str(name) not in self.classes:
             raise ConfigError(unknown("class", str(name), self.classes))
         return self.classes.index(str(name))
+
+    def classes_in(self, dataset: Dataset) -> np.ndarray | None:
+        """A data set's labels for this task as indices into `classes` (-1: untested), or None if it has none."""
+        named = [task for task in dataset.tasks if task.name.casefold() == self.name.casefold()]
+        if not named and len(dataset.tasks) != 1:
+            return None
+        task = (named or dataset.tasks)[0]
+        index_of = {name.casefold(): index for index, name in enumerate(self.classes)}
+        # A model of one class against the rest calls the rest "not CLASS".
+        rest = index_of.get(f"not {self.classes[self.positive]}".casefold())
+        index_of.update({name: index for index, name in enumerate(self.classes)})
+        indices = [index_of.get(name, index_of.get(name.casefold(), rest)) for name in task.classes]
+        if None in indices:
+            raise DataError(
+                f"{dataset.name} has the class {task.classes[indices.index(None)]!r}, "
+                f"but the model's classes are {listing(self.classes)}."
+            )
+        return np.array([*indices, -1])[task.y]
 
     def probabilities(self, scores: np.ndarray) -> np.ndarray:
         return softmax(self.rule.logits(scores))

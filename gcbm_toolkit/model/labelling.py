@@ -9,6 +9,7 @@ from gcbm_toolkit.core.arrays import positions
 from gcbm_toolkit.core.bundle import Bundle, prefixed, under
 from gcbm_toolkit.core.concepts import Concept, ConceptTable
 from gcbm_toolkit.core.config import Config
+from gcbm_toolkit.core.contracts import Embedder
 from gcbm_toolkit.core.graphs import GraphSet
 from gcbm_toolkit.core.sentences import Corpus
 from gcbm_toolkit.errors import PluginError
@@ -22,6 +23,11 @@ class ConceptLabels:
     # For every graph of the set; `soft_classes` only for those that the concepts were chosen on.
     scores: np.ndarray
     soft_classes: np.ndarray | None = None
+
+    def embedder(self, config: Config) -> Embedder:
+        embedder = config.build("embedder", config.embedder)
+        embedder.state = self.embedder_state
+        return embedder
 
     def to_bundle(self) -> Bundle:
         arrays = {"scores": self.scores, **prefixed("embedder", self.embedder_state)}

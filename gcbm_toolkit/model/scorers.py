@@ -1,7 +1,7 @@
 """What stands before the rule: something that gives each graph a row of scores."""
 
 from abc import ABC, abstractmethod
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -46,6 +46,8 @@ class ConceptScorer(Scorer):
     concepts: list[Concept]
     embedder: Embedder
     network: Any = None
+    # Interventions: by concept index, a fixed score, or None for the true one.
+    overrides: dict[int, float | None] = field(default_factory=dict)
 
     @property
     def extraction(self) -> Extraction:
@@ -61,6 +63,13 @@ class ConceptScorer(Scorer):
         return self.embedder.scores(Corpus(self.extraction.table(graphs), self.concepts))
 
     def predict(self, graphs: GraphSet, device: str = "auto") -> np.ndarray:
+        scores = self._unedited_scores(graphs, device)
+        truth = self.true_scores(graphs) if None in self.overrides.values() else scores
+        for index, value in self.overrides.items():
+            scores[:, index] = truth[:, index] if value is None else value
+        return scores
+
+    def _unedited_scores(self, graphs: GraphSet, device: str) -> np.ndarray:
         if self.network is None:
             return self.true_scores(graphs)
         from gcbm_toolkit.nn import training
@@ -80,7 +89,8 @@ class ConceptScorer(Scorer):
             from gcbm_toolkit.nn import training
 
             arrays.update(prefixed("network", training.to_arrays(self.network)))
-        return Bundle({"concepts": [concept.to_json() for concept in self.concepts]}, arrays)
+        concepts = [concept.to_json() for concept in self.concepts]
+        return Bundle({"concepts": concepts, "overrides": list(self.overrides.items())}, arrays)
 
     @classmethod
     def from_bundle(cls, config: Config, n_classes: int, bundle: Bundle) -> "ConceptScorer":
@@ -94,7 +104,7 @@ class ConceptScorer(Scorer):
             outputs = substructures(concepts)[0] if config.train.supervision == "node" else concepts
             levels = [concept.level for concept in outputs]
             network = training.from_arrays(config, levels, n_classes, under("network", bundle.arrays))
-        return cls(config, concepts, embedder, network)
+        return cls(config, concepts, embedder, network, dict(bundle.values["overrides"]))
 
 
 @dataclass(frozen=True, eq=False)

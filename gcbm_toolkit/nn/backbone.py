@@ -81,5 +81,6 @@ class Encoder(nn.Module):
         """The states after each layer, on that layer's rows."""
         states = [batch.embed(self.embedding)]
         for layer, hop, weight in zip(self.layers, batch.hops, self.residual_weights.unbind(), strict=True):
-            states.append(torch.addcmul(layer(hop, states[-1]), hop.own(states[-1]), weight))
+            own = hop.own(states[-1])
+            states.append(torch.addcmul(layer(hop, states[-1]), own, weight))
         return states[1:]

@@ -1,5 +1,6 @@
 """Batches cut from a `GraphSet`, with one row per node or, folded, one per distinct WL colour."""
 
+import weakref
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -9,6 +10,7 @@ import torch
 from scipy import sparse
 
 from gcbm_toolkit.core import hashing
+from gcbm_toolkit.core.arrays import tally
 from gcbm_toolkit.core.graphs import GraphSet
 from gcbm_toolkit.errors import ConfigError
 from gcbm_toolkit.nn.engine import Operator, dgl_fault, import_dgl
@@ -52,6 +54,7 @@ class Hop:
         self.folded = before is not after
         self.row_of_node = after.of_node
         self.n_rows = len(after.nodes)
+        self._last_own: tuple[weakref.ref, weakref.ref] | None = None
 
     def aggregate(self, states: torch.Tensor) -> torch.Tensor:
         """The sum of each row's neighbours."""
@@ -59,7 +62,13 @@ class Hop:
 
     def own(self, states: torch.Tensor) -> torch.Tensor:
         """Each row's own incoming state."""
-        return states.index_select(0, self._parents) if self.folded else states
+        if not self.folded:
+            return states
+        # A layer and its residual both ask, and the gather's backward pass is slow enough to share.
+        if self._last_own is None or self._last_own[0]() is not states or (own := self._last_own[1]()) is None:
+            own = states.index_select(0, self._parents)
+            self._last_own = (weakref.ref(states), weakref.ref(own))
+        return own
 
     def pool(self, states: torch.Tensor) -> torch.Tensor:
         """Sum outgoing states over the nodes of each graph."""
@@ -110,9 +119,7 @@ class Hop:
     @cached_property
     def _readout(self) -> Operator:
         graphs = self._graphs
-        ones = np.ones(graphs.n_nodes, dtype=np.int32)
-        tally = sparse.csr_array((ones, (graphs.graph_of_node, self.row_of_node)), (len(graphs), self.n_rows))
-        return self._placement.operator(tally)
+        return self._placement.operator(tally(graphs.graph_of_node, self.row_of_node, (len(graphs), self.n_rows)))
 
     def mean_over_nodes(self, values: sparse.csr_array) -> np.ndarray:
         """Average per-node values over the nodes of each outgoing row."""

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import sparse
 
-from gcbm_toolkit.core.arrays import positions
+from gcbm_toolkit.core.arrays import positions, tally
 from gcbm_toolkit.core.graphs import GraphSet
 from gcbm_toolkit.core.hashing import combine, text_keys
 from gcbm_toolkit.core.labellings import LABELLINGS, labelled
@@ -31,8 +31,7 @@ class NodeInputs:
         nodes, keys = _tokens(graphs, self.rich)
         columns = positions(self.vocabulary, keys)
         known = columns >= 0
-        counts = np.ones(known.sum(), dtype=np.int32)
-        return sparse.csr_array((counts, (nodes[known], columns[known])), (graphs.n_nodes, len(self.vocabulary)))
+        return tally(nodes[known], columns[known], (graphs.n_nodes, len(self.vocabulary)))
 
 
 def _tokens(graphs: GraphSet, rich: bool) -> tuple[np.ndarray, np.ndarray]:

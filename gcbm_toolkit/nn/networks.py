@@ -70,11 +70,15 @@ class Readout(nn.Module):
         super().__init__()
         self.norm = RowNorm(config.height * config.network.width)
         # Dropping pooled features and not node states is GIN's way, and is the same folded or not.
-        self.dropout = nn.Dropout(config.network.dropout)
+        self.dropout = config.network.dropout
 
     def forward(self, batch: Batch, states: list[Tensor]) -> Tensor:
         pooled = torch.cat([hop.pool(layer) for hop, layer in zip(batch.hops, states, strict=True)], dim=1)
-        return self.dropout(self.norm(batch, pooled))
+        pooled = self.norm(batch, pooled)
+        if not self.training or not self.dropout:
+            return pooled
+        # Several times faster on a CPU than the Bernoulli draws of nn.Dropout.
+        return pooled * torch.rand_like(pooled).ge_(self.dropout).div_(1 - self.dropout)
 
 
 def _class_loss(logits: Tensor, classes: Tensor, weights: Tensor) -> Tensor:

@@ -3,6 +3,7 @@
 import copy
 import math
 from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
@@ -19,6 +20,8 @@ from gcbm_toolkit.nn.networks import Examples, Network, network_class
 
 # The paper's values for ReduceLROnPlateau.
 _PLATEAU_THRESHOLD, _LEAST_LR = 0.1, 1e-6
+# Patience starts anew only when the loss falls by this share.
+_PROGRESS = 0.02
 
 
 @dataclass(frozen=True)
@@ -34,6 +37,16 @@ def placement_for(config: Config, device: str, dtype: torch.dtype = torch.float3
     return Placement(choose_engine(config.network.engine, chosen), chosen, dtype)
 
 
+@contextmanager
+def _flushing_denormals() -> Iterator[None]:
+    """A confident network's gradients underflow, and a CPU is a hundred times slower on such numbers."""
+    torch.set_flush_denormal(True)
+    try:
+        yield
+    finally:
+        torch.set_flush_denormal(False)
+
+
 def _new_network(config: Config, vocabulary: np.ndarray, levels: list[int], n_classes: int) -> Network:
     inputs = NodeInputs(vocabulary, _rich_inputs(config))
     return network_class(config)(config, inputs, levels, n_classes)
@@ -43,6 +56,7 @@ def _rich_inputs(config: Config) -> bool:
     return config.model == "bottleneck" and config.train.supervision == "node"
 
 
+@_flushing_denormals()
 def train(
     config: Config,
     levels: list[int],
@@ -74,7 +88,12 @@ def train(
     optimiser = torch.optim.Adam(parameters, lr=settings.lr, weight_decay=settings.weight_decay, fused=True)
     end_step, end_epoch = _schedule(config, optimiser, len(batches))
 
+    # A running average of the weights varies far less from epoch to epoch, so a small validation part suffices.
+    averaged = copy.deepcopy(network) if checks else network
+    states = [[value for value in net.state_dict().values() if value.is_floating_point()] for net in (averaged, network)]
+
     best: tuple[float, int, float, dict | None] = (math.inf, config.epochs, settings.lr, None)
+    mark, marked = math.inf, 0
     for epoch in range(1, config.epochs + 1):
         network.train()
         losses = []
@@ -86,18 +105,22 @@ def train(
             optimiser.step()
             end_step()
             losses.append(loss.detach())
+        if checks:
+            torch._foreach_lerp_(states[0], states[1], max(1 - settings.average, 2 / (epoch + 1)))
         mean_loss = torch.stack(losses).mean()
         # The epoch's one transfer to the host.
-        loss_value, fault = torch.stack([mean_loss, _fault(network, checks, best_accuracy) if checks else mean_loss]).tolist()
+        loss_value, fault = torch.stack([mean_loss, _fault(averaged, checks, best_accuracy) if checks else mean_loss]).tolist()
         if not math.isfinite(loss_value):
             raise ConfigError(f"Training diverged in epoch {epoch}. Lower the rate with --set train.lr=VALUE.")
+        if fault < (1 - _PROGRESS) * mark:
+            mark, marked = fault, epoch
         lr = optimiser.param_groups[0]["lr"]
         if not checks:
             best = (fault, epoch, lr, None)
         elif fault < best[0]:
-            best = (fault, epoch, lr, {name: value.clone() for name, value in network.state_dict().items()})
+            best = (fault, epoch, lr, {name: value.clone() for name, value in averaged.state_dict().items()})
         end_epoch(loss_value)
-        if config.patience and epoch - best[1] >= config.patience:
+        if config.patience and epoch - marked >= config.patience:
             break
     if best[3]:
         network.load_state_dict(best[3])
@@ -161,6 +184,13 @@ def apply(network: Network, graphs: GraphSet, device: str = "auto") -> np.ndarra
 @torch.no_grad()
 def locate(network: Network, graphs: GraphSet, device: str = "auto") -> np.ndarray:
     return np.concatenate([net.located(batch) for net, batch in _precise(network, graphs, device)])
+
+
+@torch.no_grad()
+def node_states(network: Network, graphs: GraphSet, device: str = "auto") -> np.ndarray:
+    """Each node's state in the last layer."""
+    parts = _precise(network, graphs, device)
+    return np.concatenate([net.encoder(batch)[-1].float().cpu().numpy()[batch.hops[-1].row_of_node] for net, batch in parts])
 
 
 def to_arrays(network: Network) -> dict[str, np.ndarray]:
