@@ -40,10 +40,15 @@ def _candidates(table: ConceptTable, thresholds: bool, distinct: bool) -> _Candi
         blocks.append(reached[:, kept])
         sources.append(owners)
         at_least.append(np.full(len(kept), threshold))
-    counts, source, threshold_of = sparse.hstack(blocks, format="csc"), np.concatenate(sources), np.concatenate(at_least)
+    counts, source, threshold_of = (
+        sparse.hstack(blocks, format="csc"),
+        np.concatenate(sources),
+        np.concatenate(at_least),
+    )
     order, twins = np.lexsort((threshold_of, source)), np.zeros(len(source), dtype=np.int64)
     if distinct:
-        complexity = table.family_complexities[table.family_codes[source]]
+        # "A ring" reads better than "six or more of its paths".
+        complexity = table.family_complexities[table.family_codes[source]] + 3 * (threshold_of > 1)
         order = np.lexsort((source, threshold_of, complexity))
         signatures = counts.T @ mix(np.arange(counts.shape[0], dtype=np.uint64)).view(np.int64)
         _, first, sizes = np.unique(signatures[order], return_index=True, return_counts=True)
@@ -63,7 +68,9 @@ def choose_concepts(
 ) -> tuple[list[Concept], np.ndarray | None]:
     """The concepts, best first, and the selector's soft classes if it gave any. A budget of 0 is no limit."""
     if not len(table.keys):
-        raise DataError("The extractors found no concept in the training graphs. Add one, such as wl-subtree.")
+        raise DataError(
+            "The extractors found no concept in the training graphs. Add one, such as wl-subtree."
+        )
     candidates = _candidates(table, thresholds, selector.wants_distinct)
     levels = table.levels[candidates.sources]
 
@@ -71,8 +78,13 @@ def choose_concepts(
         counts = candidates.counts if len(among) == len(levels) else candidates.counts[:, among]
         answer = selector.select(counts, classes, budget, seed)
         columns, soft = answer if isinstance(answer, Selection) else (np.asarray(answer), None)
-        if not 0 < len(set(columns.tolist())) == len(columns) <= budget or not np.isin(columns, np.arange(len(among))).all():
-            raise PluginError(f"{type(selector).__name__}.select must return 1 to {budget} different column numbers.")
+        if (
+            not 0 < len(set(columns.tolist())) == len(columns) <= budget
+            or not np.isin(columns, np.arange(len(among))).all()
+        ):
+            raise PluginError(
+                f"{type(selector).__name__}.select must return 1 to {budget} different column numbers."
+            )
         return Selection(among[columns], soft)
 
     if per_level:

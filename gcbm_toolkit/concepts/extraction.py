@@ -49,7 +49,9 @@ class Extraction:
         for place, block in enumerate(blocks):
             columns = merged[start : start + block.shape[1]].astype(np.int32)[block.indices]
             start += block.shape[1]
-            blocks[place] = sparse.csr_array((block.data, columns, block.indptr), (block.shape[0], len(all_keys)))
+            blocks[place] = sparse.csr_array(
+                (block.data, columns, block.indptr), (block.shape[0], len(all_keys))
+            )
         counts = sparse.vstack(blocks, format="csr")
         counts.sort_indices()
         return ConceptTable(
@@ -61,7 +63,9 @@ class Extraction:
             np.array([complexity for _, _, complexity in families.values()]),
         )
 
-    def matches(self, graphs: GraphSet, concepts: list[Concept]) -> Iterator[tuple[Occurrences, np.ndarray, np.ndarray]]:
+    def matches(
+        self, graphs: GraphSet, concepts: list[Concept]
+    ) -> Iterator[tuple[Occurrences, np.ndarray, np.ndarray]]:
         """Per family: its occurrences, and pairs of (occurrence index, index into `concepts`)."""
         keys = keys_of(concepts)
         wanted = Wanted(frozenset(concept.family for concept in concepts), frozenset(keys.tolist()))
@@ -102,7 +106,10 @@ class Extraction:
         parts = []
         for part in graphs.chunks():
             nothing = sparse.csr_array((part.n_nodes, len(concepts)), dtype=np.int32)
-            covers = (found.cover(hits, columns, len(concepts)) for found, hits, columns in self.matches(part, concepts))
+            covers = (
+                found.cover(hits, columns, len(concepts))
+                for found, hits, columns in self.matches(part, concepts)
+            )
             parts.append(sum(covers, nothing) > 0)
         return sparse.vstack(parts, format="csr")
 
@@ -130,8 +137,13 @@ class Extraction:
             # An even sample, and some holders of every concept, however rare.
             keys = keys_of(concepts)
             holders = table.counts[:, positions(table.keys, keys)].tocsc()
-            some = [holders.indices[start:stop][:10] for start, stop in zip(holders.indptr, holders.indptr[1:], strict=False)]
-            graphs = graphs[np.unique(np.concatenate([np.linspace(0, len(graphs) - 1, MOST_CHECKED, dtype=int), *some]))]
+            some = [
+                holders.indices[start:stop][:10]
+                for start, stop in zip(holders.indptr, holders.indptr[1:], strict=False)
+            ]
+            graphs = graphs[
+                np.unique(np.concatenate([np.linspace(0, len(graphs) - 1, MOST_CHECKED, dtype=int), *some]))
+            ]
         molecules = [graphs.molecule(index) for index in range(len(graphs))]
         smarts = {
             key: checked_smarts(found, key, molecules)

@@ -31,7 +31,9 @@ class Residual(contracts.Selector):
         penalty: float = Field(1.0, gt=0)
 
     def select(self, counts: sparse.csc_array, classes: np.ndarray, budget: int, seed: int) -> Selection:
-        features = sparse.csc_array((np.log2(1 + counts.data.astype(np.float32)), counts.indices, counts.indptr), counts.shape)
+        features = sparse.csc_array(
+            (np.log2(1 + counts.data.astype(np.float32)), counts.indices, counts.indptr), counts.shape
+        )
         present, dense_classes = np.unique(classes, return_inverse=True)
         part_of = deal(dense_classes, _INNER_FOLDS, seed)
         lesson = teach(features, dense_classes, part_of)
@@ -51,7 +53,9 @@ class Residual(contracts.Selector):
         weights = doubt + 0.1 * doubt.mean() + 1e-12
         contrasts = lesson.logits - lesson.logits.mean(axis=1, keepdims=True)
         targets = contrasts[:, :1] if len(present) == 2 else contrasts
-        return Selection(forward_selection(features, targets, weights / weights.mean(), budget, self.options.penalty), soft)
+        return Selection(
+            forward_selection(features, targets, weights / weights.mean(), budget, self.options.penalty), soft
+        )
 
 
 def forward_selection(
@@ -61,7 +65,11 @@ def forward_selection(
     weights = weights.astype(np.float32)
     means = features.T @ weights / weights.sum()
     # For each column, given those chosen: its penalised square norm, and its product with the residual.
-    norms = features.power(2).T @ weights.astype(np.float64) - weights.sum() * means.astype(np.float64) ** 2 + penalty
+    norms = (
+        features.power(2).T @ weights.astype(np.float64)
+        - weights.sum() * means.astype(np.float64) ** 2
+        + penalty
+    )
     products = features.T @ (weights[:, None] * (targets - np.average(targets, axis=0, weights=weights)))
     budget = min(budget, features.shape[1])
     factor = np.zeros((budget, features.shape[1]), dtype=np.float32)
@@ -106,7 +114,9 @@ def _short_rule(
         weights = (1 - np.square(probabilities).sum(axis=1)) * ~held + 1e-12
         design = np.column_stack([np.ones(len(classes)), features[:, chosen].toarray()])
         known = np.linalg.qr(design * np.sqrt(weights)[:, None])[0] * np.sqrt(weights)[:, None]
-        products = features.T @ np.column_stack([known, (truth - probabilities) * ~held[:, None]]).astype(np.float32)
+        products = features.T @ np.column_stack([known, (truth - probabilities) * ~held[:, None]]).astype(
+            np.float32
+        )
         norms = squares.T @ weights.astype(np.float32) - np.square(products[:, : known.shape[1]]).sum(axis=1)
         gains = np.square(products[:, known.shape[1] :]).sum(axis=1) / (np.maximum(norms, 0) + 1)
         gains[chosen] = -1

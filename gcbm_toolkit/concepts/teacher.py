@@ -28,7 +28,12 @@ def teach(features: sparse.csr_array, classes: np.ndarray, part_of: np.ndarray) 
     masks = np.column_stack([part_of != part for part in np.unique(part_of)] + [np.ones(n, dtype=bool)])
     mean = features.mean(axis=0)
     spread = max(float(np.square(features.data, dtype=np.float64).sum() / n - mean @ mean), 1e-6)
-    fits = ridge_paths(features, np.tile(targets[:, :-1], masks.shape[1]), masks.repeat(n_classes - 1, axis=1), PENALTIES * spread)
+    fits = ridge_paths(
+        features,
+        np.tile(targets[:, :-1], masks.shape[1]),
+        masks.repeat(n_classes - 1, axis=1),
+        PENALTIES * spread,
+    )
     fits = fits.reshape(len(PENALTIES), n, masks.shape[1], n_classes - 1)
     fits = np.concatenate([fits, 1 - fits.sum(axis=-1, keepdims=True)], axis=-1)
     held_out = fits[:, np.arange(n), masks.argmin(axis=1)]
@@ -37,7 +42,9 @@ def teach(features: sparse.csr_array, classes: np.ndarray, part_of: np.ndarray) 
     return Lesson(scale * fits[best, :, -1] + shift, softmax(scale * held_out[best] + shift))
 
 
-def ridge_paths(features: sparse.csr_array, targets: np.ndarray, masks: np.ndarray, penalties: np.ndarray) -> np.ndarray:
+def ridge_paths(
+    features: sparse.csr_array, targets: np.ndarray, masks: np.ndarray, penalties: np.ndarray
+) -> np.ndarray:
     """Predictions by penalty, graph and problem. Problem `j` fits `targets[:, j]` on the rows of `masks[:, j]`.
 
     One Lanczos run on the Gram matrix serves every penalty, and all problems share each pass over the
@@ -66,5 +73,8 @@ def ridge_paths(features: sparse.csr_array, targets: np.ndarray, masks: np.ndarr
             known = basis[:, : step + 1]
             vector = vector - ((known @ vector[:, :, None]).transpose(0, 2, 1) @ known)[:, 0]
     projected, right = basis @ images.transpose(0, 2, 1), basis @ start[:, :, None]
-    fits = [np.linalg.solve(projected + penalty * np.eye(steps), right).transpose(0, 2, 1) @ images for penalty in penalties]
+    fits = [
+        np.linalg.solve(projected + penalty * np.eye(steps), right).transpose(0, 2, 1) @ images
+        for penalty in penalties
+    ]
     return (np.stack(fits)[:, :, 0] + masked_means(targets.T)).transpose(0, 2, 1)

@@ -70,7 +70,10 @@ class Subtrees(Occurrences):
         return np.array([node for shell in self._shells(int(index)) for node in shell])
 
     def cover(self, indices: np.ndarray, columns: np.ndarray, n_columns: int) -> sparse.csr_array:
-        reached, adjacency = tally(indices, columns, (self.graphs.n_nodes, n_columns)) > 0, self.graphs.adjacency(bool)
+        reached, adjacency = (
+            tally(indices, columns, (self.graphs.n_nodes, n_columns)) > 0,
+            self.graphs.adjacency(bool),
+        )
         for _ in range(self.level):
             reached = reached + adjacency @ reached
         return reached
@@ -93,7 +96,11 @@ class Subtrees(Occurrences):
         if self.level == 0:
             if name == "*":
                 return f"any {noun} (size)"
-            return f"node of degree {name}" if name.isdigit() and self.graphs.kind == "unlabelled" else f"{noun} {name}"
+            return (
+                f"node of degree {name}"
+                if name.isdigit() and self.graphs.kind == "unlabelled"
+                else f"{noun} {name}"
+            )
         if name == "*" and self.level == 1:
             return f"{noun} of degree {self.graphs.degrees[index]}"
         if molecule:

@@ -114,11 +114,18 @@ def resolve(*layers: dict[str, Any], spare_options: bool = False) -> Config:
         raise ConfigError(unknown("preset", str(preset), PRESETS))
     pairs = [pair for layer in layers for pair in _flattened(layer)]
     own = [(key, value) for key, value in pairs if not _option_owner(key)]
-    own = [("extractors", _listed(value)) if key in ("extractor", "extractors") else (key, value) for key, value in own]
+    own = [
+        ("extractors", _listed(value)) if key in ("extractor", "extractors") else (key, value)
+        for key, value in own
+    ]
     config = Config.checked(_merged(PRESETS[preset], _nested(own)))
 
     used = config.components()
-    for kind, name in [("backbone", config.backbone), ("selector", config.selector), ("embedder", config.embedder)]:
+    for kind, name in [
+        ("backbone", config.backbone),
+        ("selector", config.selector),
+        ("embedder", config.embedder),
+    ]:
         if name not in registry.REGISTRIES[kind].names():
             registry.REGISTRIES[kind].get(name)
     options = {name: dict(config.options.get(name, {})) for _, name in used}
@@ -126,7 +133,9 @@ def resolve(*layers: dict[str, Any], spare_options: bool = False) -> Config:
         if owner := _option_owner(key):
             names = [name for kind, name in used if owner in (kind, name)]
             if len(names) > 1:
-                raise ConfigError(f"{key} could be meant for {' or '.join(names)}. Put the name before the dot.")
+                raise ConfigError(
+                    f"{key} could be meant for {' or '.join(names)}. Put the name before the dot."
+                )
             # A saved config lists the options of its components, and a flag may have replaced one of those.
             if not names and not spare_options and not key.startswith("options."):
                 raise ConfigError(f"{key} sets an option of {owner!r}, which this configuration doesn't use.")
@@ -137,7 +146,9 @@ def resolve(*layers: dict[str, Any], spare_options: bool = False) -> Config:
         if kind != "backbone" or options[name] or name not in registry.backbones.builtin:
             declared = registry.REGISTRIES[kind].get(name).Options
             options[name] = declared.checked(options[name], name).model_dump(mode="json")
-    config = config.model_copy(update={"options": options, "extractors": list(dict.fromkeys(config.extractors))})
+    config = config.model_copy(
+        update={"options": options, "extractors": list(dict.fromkeys(config.extractors))}
+    )
     _check_combination(config)
     return config
 
@@ -147,11 +158,15 @@ def _check_combination(config: Config) -> None:
     if isinstance(threshold, float) and not 0 < threshold < 1:
         raise ConfigError(f"decision.threshold must lie between 0 and 1, not {threshold}.")
     if config.model == "gnn" and config.backbone == "exact":
-        raise ConfigError("The plain GNN needs a network, and the backbone 'exact' is none. Try --backbone gin.")
+        raise ConfigError(
+            "The plain GNN needs a network, and the backbone 'exact' is none. Try --backbone gin."
+        )
     if config.model != "bottleneck":
         return
     if not config.concepts and not config.max_concepts:
-        raise ConfigError("There is no budget for concepts. Give --concepts or --max-concepts a value above 0.")
+        raise ConfigError(
+            "There is no budget for concepts. Give --concepts or --max-concepts a value above 0."
+        )
     if config.has_network and config.train.supervision == "node":
         if not registry.embedders.get(config.embedder).counts_only:
             raise ConfigError(
@@ -170,7 +185,10 @@ def _option_owner(key: str) -> str | None:
     section, dot, _ = key.removeprefix("options.").partition(".")
     if not dot or section in ("network", "train", "rule", "decision"):
         return None
-    known = [*registry.REGISTRIES, *(name for entry in registry.REGISTRIES.values() for name in entry.names())]
+    known = [
+        *registry.REGISTRIES,
+        *(name for entry in registry.REGISTRIES.values() for name in entry.names()),
+    ]
     if section not in known and not key.startswith("options."):
         raise ConfigError(unknown("section", section, ["network", "train", "rule", "decision", *known]))
     return section

@@ -36,7 +36,9 @@ class Options(BaseModel):
             for part in path[:-1]:
                 owner = owner.model_fields[part].annotation
             prefix = name.removesuffix(path[-1])
-            raise ConfigError(unknown("option", name, [prefix + key for key in owner.model_fields])) from error
+            raise ConfigError(
+                unknown("option", name, [prefix + key for key in owner.model_fields])
+            ) from error
 
 
 class Component:

@@ -1,11 +1,14 @@
 """Writing files safely."""
 
+import csv
+import io
 import os
 import re
 import secrets
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import IO
 
 from gcbm_toolkit.errors import GCBMError
 
@@ -36,22 +39,32 @@ def atomic_path(path: str | Path) -> Iterator[Path]:
         raise GCBMError(f"Can't write {path}: {error.strerror or error}. Nothing was replaced.") from error
 
 
+@contextmanager
+def atomic_text(path: str | Path) -> Iterator[IO[str]]:
+    with (
+        atomic_path(path) as scratch,
+        open(scratch, "w", encoding="utf-8", errors="replace", newline="") as file,
+    ):
+        yield file
+
+
 def write_text(path: str | Path, text: str) -> None:
-    with atomic_path(path) as scratch:
-        scratch.write_text(text, encoding="utf-8", newline="")
+    with atomic_text(path) as file:
+        file.write(text)
 
 
 def spreadsheet_safe(cell: object) -> object:
     """Put an apostrophe before text that a spreadsheet would run as a formula."""
-    if isinstance(cell, str) and cell.lstrip()[:1] in tuple("=+-@") and not _PLAIN_NUMBER.fullmatch(cell.strip()):
+    if (
+        isinstance(cell, str)
+        and cell.lstrip()[:1] in tuple("=+-@")
+        and not _PLAIN_NUMBER.fullmatch(cell.strip())
+    ):
         return f"'{cell}"
     return cell
 
 
 def csv_text(rows: list[list]) -> str:
-    import csv
-    import io
-
     text = io.StringIO()
     csv.writer(text).writerows([spreadsheet_safe(cell) for cell in row] for row in rows)
     return text.getvalue()

@@ -27,12 +27,18 @@ def as_molecule(graphs: GraphSet, index: int) -> Any | None:
     symbols = [graph.node_labels.name(node) for node in range(graph.n_nodes)]
     edges = graph.edge_labels
     # A bare number is an index into an unknown map; only a map's names can be read as bonds.
-    if not edges or not set(symbols) <= ELEMENTS or any(value.isdigit() and value not in edges.names for value in edges.values):
+    if (
+        not edges
+        or not set(symbols) <= ELEMENTS
+        or any(value.isdigit() and value not in edges.names for value in edges.values)
+    ):
         return None
     molecule = Chem.RWMol()
     for symbol in symbols:
         molecule.AddAtom(Chem.Atom(symbol))
-    for arc, (first, second) in enumerate(zip(graph.arc_sources().tolist(), graph.indices.tolist(), strict=True)):
+    for arc, (first, second) in enumerate(
+        zip(graph.arc_sources().tolist(), graph.indices.tolist(), strict=True)
+    ):
         if (bond := bond_type(edges.name(arc))) is None:
             return None
         if first < second:
@@ -43,7 +49,11 @@ def as_molecule(graphs: GraphSet, index: int) -> Any | None:
             atom.SetFormalCharge(1)
             for bond in atom.GetBonds():
                 other = bond.GetOtherAtom(atom)
-                if other.GetSymbol() == "O" and other.GetDegree() == 1 and bond.GetBondType() == Chem.BondType.SINGLE:
+                if (
+                    other.GetSymbol() == "O"
+                    and other.GetDegree() == 1
+                    and bond.GetBondType() == Chem.BondType.SINGLE
+                ):
                     other.SetFormalCharge(-1)
     molecule.UpdatePropertyCache(strict=False)
     Chem.GetSymmSSSR(molecule)

@@ -41,7 +41,12 @@ def _library(item: Any) -> str | None:
     """Told by the class's ancestry, so that no graph library is imported just to ask."""
     for ancestor in type(item).__mro__:
         library, name = ancestor.__module__.partition(".")[0], ancestor.__name__
-        if (library, name) in {("rdkit", "Mol"), ("networkx", "Graph"), ("dgl", "DGLGraph"), ("torch_geometric", "Data")}:
+        if (library, name) in {
+            ("rdkit", "Mol"),
+            ("networkx", "Graph"),
+            ("dgl", "DGLGraph"),
+            ("torch_geometric", "Data"),
+        }:
             return library
     return None
 

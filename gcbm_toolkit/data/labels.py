@@ -10,7 +10,16 @@ from gcbm_toolkit.core.dataset import ReadOptions, Records, Task, find_column
 from gcbm_toolkit.data.cells import Measurement, decimal_mark, is_missing, measurement, tidy
 from gcbm_toolkit.errors import DataError, listing, unknown
 
-_LABEL_NAMES = {"label", "labels", "class", "y", "target", "outcome", "graph_label", "pubchem_activity_outcome"}
+_LABEL_NAMES = {
+    "label",
+    "labels",
+    "class",
+    "y",
+    "target",
+    "outcome",
+    "graph_label",
+    "pubchem_activity_outcome",
+}
 _NOT_LABELS = re.compile(
     r"(^|[\W_])(id|[sc]id|name|title|file|cas|index|num|no|split|set|fold|units?|relation|qualifier|tag)$|^column_1$",
     re.IGNORECASE,
@@ -22,7 +31,9 @@ _COMPARE = {"<": operator.lt, "<=": operator.le, ">": operator.gt, ">=": operato
 MOST_CLASSES = 20
 
 
-def label_columns(columns: dict[str, list[str]], reserved: tuple[str, ...], options: ReadOptions) -> list[str]:
+def label_columns(
+    columns: dict[str, list[str]], reserved: tuple[str, ...], options: ReadOptions
+) -> list[str]:
     """The columns that the user named or, where there is no doubt, the one that holds the labels."""
     if options.labels:
         return list(dict.fromkeys(find_column(name, list(columns)) for name in options.labels))
@@ -40,7 +51,9 @@ def label_columns(columns: dict[str, list[str]], reserved: tuple[str, ...], opti
     else:
         candidates = named or few or (numeric if len(filled) == 1 else [])
     if len(candidates) > 1:
-        raise DataError(f"Several columns could hold the labels: {listing(map(repr, candidates), 30)}. Choose with --label.")
+        raise DataError(
+            f"Several columns could hold the labels: {listing(map(repr, candidates), 30)}. Choose with --label."
+        )
     return candidates
 
 
@@ -63,7 +76,9 @@ def make_task(
         if cell.casefold() in _NO_VERDICT or (is_missing(cell) and not _is_class(cell, spellings)):
             faults[row] = f"{name} is {cell!r}, which is no verdict" if cell else f"{name} is blank"
     known = {row: cell for row, cell in enumerate(cells) if row not in faults}
-    decimal = options.decimal or decimal_mark(dict.fromkeys(known.values()), f"Column {name!r}", source.comma_locale)
+    decimal = options.decimal or decimal_mark(
+        dict.fromkeys(known.values()), f"Column {name!r}", source.comma_locale
+    )
     if options.threshold:
         verdicts = _thresholded(name, known, columns, decimal, options.threshold, faults)
         classes, positive = ["negative", "positive"], 1
@@ -73,7 +88,9 @@ def make_task(
         if options.positive is not None:
             chosen = _find_class(options.positive, classes)
             if len(classes) > 2:
-                verdicts = {row: chosen if value == chosen else f"not {chosen}" for row, value in verdicts.items()}
+                verdicts = {
+                    row: chosen if value == chosen else f"not {chosen}" for row, value in verdicts.items()
+                }
                 classes = [f"not {chosen}", chosen]
             positive = classes.index(chosen)
         else:
@@ -100,7 +117,11 @@ def positive_class(classes: list[str]) -> int:
     """The class that the other one negates, or that has a usual name for a hit; failing that, the last."""
     folded = [name.casefold() for name in classes]
     for index, name in enumerate(folded):
-        if name in _POSITIVE or any(_NEGATION.fullmatch(other.removesuffix(name)) for other in folded if other != name and other.endswith(name)):
+        if name in _POSITIVE or any(
+            _NEGATION.fullmatch(other.removesuffix(name))
+            for other in folded
+            if other != name and other.endswith(name)
+        ):
             return index
     return len(classes) - 1
 
@@ -121,7 +142,11 @@ def _named_classes(name: str, known: dict[int, str], decimal: str, benchmark: bo
     merged = {}
     for cell, _ in uses.most_common():
         number = numbers.get(cell)
-        shown = str(int(number.value)) if number and number.relation == "=" and number.value.is_integer() else cell
+        shown = (
+            str(int(number.value))
+            if number and number.relation == "=" and number.value.is_integer()
+            else cell
+        )
         merged[cell] = usual.setdefault(shown.casefold(), shown)
     too_many = len(usual) > _most_classes(len(known)) and not benchmark
     if 2 * len(numbers) > len(uses):
@@ -132,19 +157,30 @@ def _named_classes(name: str, known: dict[int, str], decimal: str, benchmark: bo
                 "Say what counts as positive, such as --threshold '<1000'."
             )
     elif len(usual) > max(MOST_CLASSES, len(known) // 2):
-        raise DataError(f"Column {name!r} has {len(usual)} different values in {len(known)} rows, so it holds no classes.")
+        raise DataError(
+            f"Column {name!r} has {len(usual)} different values in {len(known)} rows, so it holds no classes."
+        )
     return {row: merged[cell] for row, cell in known.items()}
 
 
 def _thresholded(
-    name: str, known: dict[int, str], columns: dict[str, list[str]], decimal: str, threshold: str, faults: dict[int, str]
+    name: str,
+    known: dict[int, str],
+    columns: dict[str, list[str]],
+    decimal: str,
+    threshold: str,
+    faults: dict[int, str],
 ) -> dict[int, str]:
     rule = measurement(tidy(threshold))
     if rule is None or rule.relation not in _COMPARE:
-        raise DataError(f"--threshold takes a comparison and a number, such as '<1000' or '>=6.5', not {threshold!r}.")
+        raise DataError(
+            f"--threshold takes a comparison and a number, such as '<1000' or '>=6.5', not {threshold!r}."
+        )
     units = _companion(name, columns, ("units", "unit"))
     if units and len(found := {tidy(units[row]) for row in known if not is_missing(units[row])}) > 1:
-        raise DataError(f"Column {name!r} mixes the units {listing(sorted(found))}. Convert them to one first.")
+        raise DataError(
+            f"Column {name!r} mixes the units {listing(sorted(found))}. Convert them to one first."
+        )
     relations = _companion(name, columns, ("relation", "qualifier", "operator"))
     verdicts = {}
     for row, cell in known.items():
@@ -153,7 +189,9 @@ def _thresholded(
         value = measurement(cell, decimal)
         verdict = value and _decide(value, rule)
         if verdict is None:
-            faults[row] = f"{name} is {cell!r}, which " + (f"may or may not be {threshold}" if value else "is no number")
+            faults[row] = f"{name} is {cell!r}, which " + (
+                f"may or may not be {threshold}" if value else "is no number"
+            )
         else:
             verdicts[row] = "positive" if verdict else "negative"
     return verdicts

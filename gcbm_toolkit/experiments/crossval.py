@@ -42,7 +42,9 @@ def fold_requests(dataset: Dataset, configs: list[Config], folds: list[Fold], pr
     return requests
 
 
-def evaluate(model: TaskModel, request: Request, graphs: GraphSet, labels: ConceptLabels | None, device: str) -> Bundle:
+def evaluate(
+    model: TaskModel, request: Request, graphs: GraphSet, labels: ConceptLabels | None, device: str
+) -> Bundle:
     rows = request.test
     true_scores = labels.scores[rows] if labels else None
     if not len(rows):
@@ -57,7 +59,11 @@ def evaluate(model: TaskModel, request: Request, graphs: GraphSet, labels: Conce
         "concepts": [concept.to_json() for concept in labels.concepts] if labels else [],
         **model.facts,
     }
-    arrays = {"probabilities": model.probabilities(scores), "decisions": model.decide(scores), "weights": model.rule.weights}
+    arrays = {
+        "probabilities": model.probabilities(scores),
+        "decisions": model.decide(scores),
+        "weights": model.rule.weights,
+    }
     return Bundle(values, arrays)
 
 
@@ -82,7 +88,11 @@ def summarise_metrics(folds: list[Metrics]) -> dict[str, dict[str, float | None]
     summary: dict[str, dict[str, float | None]] = {}
     for name in METRICS:
         values = [value for fold in folds if (value := fold[name]) is not None]
-        summary[name] = {"mean": float(np.mean(values)), "std": float(np.std(values))} if values else {"mean": None, "std": None}
+        summary[name] = (
+            {"mean": float(np.mean(values)), "std": float(np.std(values))}
+            if values
+            else {"mean": None, "std": None}
+        )
     return summary
 
 
@@ -100,10 +110,17 @@ class CrossValidation:
 
     def fold_metrics(self) -> list[Metrics]:
         """Per fold, averaged over the tasks."""
-        by_fold = zip(*([result.values["metrics"] for _, result in self._of(task)] for task in self.dataset.tasks), strict=True)
-        return [{name: both["mean"] for name, both in summarise_metrics(list(tasks)).items()} for tasks in by_fold]
+        by_fold = zip(
+            *([result.values["metrics"] for _, result in self._of(task)] for task in self.dataset.tasks),
+            strict=True,
+        )
+        return [
+            {name: both["mean"] for name, both in summarise_metrics(list(tasks)).items()} for tasks in by_fold
+        ]
 
-    def document(self, summary: dict[str, Any], seconds: float, most_concepts: int | None = 0) -> dict[str, Any]:
+    def document(
+        self, summary: dict[str, Any], seconds: float, most_concepts: int | None = 0
+    ) -> dict[str, Any]:
         """The JSON of `run`. `summary` is what `inspect` says about the data."""
         tasks = {
             task.name: {
@@ -112,7 +129,11 @@ class CrossValidation:
                     {
                         "test_graphs": len(request.test),
                         **result.values["metrics"],
-                        **{k: result.values[k] for k in ("threshold", "epochs_run", "best_epoch") if k in result.values},
+                        **{
+                            k: result.values[k]
+                            for k in ("threshold", "epochs_run", "best_epoch")
+                            if k in result.values
+                        },
                     }
                     for request, result in self._of(task)
                 ],
@@ -145,7 +166,9 @@ class CrossValidation:
         folds = self._of(task)
         for _, result in folds:
             weights = result.arrays["weights"]
-            for saved, column, spread in zip(result.values["concepts"], weights.T, result.values["spreads"], strict=True):
+            for saved, column, spread in zip(
+                result.values["concepts"], weights.T, result.values["spreads"], strict=True
+            ):
                 if column.any():
                     concept = Concept.from_json(saved)
                     found[concept.signature] = concept
@@ -174,13 +197,17 @@ class CrossValidation:
         predictions: list[list] = []
         for task in self.dataset.tasks:
             for number, (request, result) in enumerate(self._of(task), 1):
-                for row, chances, decision in zip(request.test, result.arrays["probabilities"], result.arrays["decisions"], strict=True):
+                for row, chances, decision in zip(
+                    request.test, result.arrays["probabilities"], result.arrays["decisions"], strict=True
+                ):
                     chance_of = dict(zip(task.classes, chances.tolist(), strict=True))
                     verdicts = [task.classes[task.y[row]], task.classes[decision]]
                     place = [int(self.dataset.rows[row]), self.dataset.ids[row], task.name, number]
                     predictions.append([*place, *verdicts, *(chance_of.get(name, "") for name in names)])
         header = ["row", "id", "task", "fold", "label", "prediction", *(f"p_{name}" for name in names)]
-        write_text(folder / "predictions.csv", csv_text([header, *sorted(predictions, key=lambda row: row[0])]))
+        write_text(
+            folder / "predictions.csv", csv_text([header, *sorted(predictions, key=lambda row: row[0])])
+        )
         folds = [
             [name, number, self.protocol, *(fold[metric] for metric in METRICS)]
             for name, task in document["tasks"].items()

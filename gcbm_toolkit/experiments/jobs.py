@@ -100,7 +100,9 @@ class Runner:
         from joblib import Parallel, delayed
 
         plugins = registry.local_components()
-        calls = (delayed(_work)(j.key, j.function, plugins, j.needs_torch, *j.shared, *j.arguments()) for j in jobs)
+        calls = (
+            delayed(_work)(j.key, j.function, plugins, j.needs_torch, *j.shared, *j.arguments()) for j in jobs
+        )
         workers = self.workers if len(jobs) > 1 else 1
         # joblib replaces a worker whose memory has grown, which loses nothing, and warns of it.
         warnings.filterwarnings("ignore", "A worker stopped while some jobs")
@@ -115,7 +117,10 @@ class Runner:
             # The scheduler holds the data, unlike scattered data, so that it outlives any worker.
             warnings.filterwarnings("ignore", "Sending large graph")
             distinct = {id(part): part for job in jobs for part in job.shared}
-            sent = {name: client.submit(cloudpickle.loads, cloudpickle.dumps(part), pure=False) for name, part in distinct.items()}
+            sent = {
+                name: client.submit(cloudpickle.loads, cloudpickle.dumps(part), pure=False)
+                for name, part in distinct.items()
+            }
             futures = [
                 client.submit(
                     _work_packed,

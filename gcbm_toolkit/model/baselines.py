@@ -36,7 +36,9 @@ def _aligned(table: ConceptTable, counts: sparse.csr_array, keys: np.ndarray) ->
     columns = positions(keys, table.keys)
     known = np.flatnonzero(columns >= 0)
     part = counts[:, known]
-    return sparse.csr_array((part.data, columns[known][part.indices].astype(np.int32), part.indptr), (counts.shape[0], len(keys)))
+    return sparse.csr_array(
+        (part.data, columns[known][part.indices].astype(np.int32), part.indptr), (counts.shape[0], len(keys))
+    )
 
 
 def _unit_rows(counts: sparse.csr_array) -> sparse.csr_array:
@@ -49,7 +51,9 @@ class KernelSVM(_ArrayScorer):
     """The normalised WL subtree kernel is a dot product of counts, so the SVM is solved in that space."""
 
     @classmethod
-    def fit(cls, config: Config, graphs: GraphSet, table: ConceptTable, classes: np.ndarray, weights: np.ndarray) -> Self:
+    def fit(
+        cls, config: Config, graphs: GraphSet, table: ConceptTable, classes: np.ndarray, weights: np.ndarray
+    ) -> Self:
         from sklearn.svm import LinearSVC
 
         features, n_classes = _unit_rows(table.counts), len(weights)
@@ -87,21 +91,27 @@ def morgan_counts(graphs: GraphSet) -> np.ndarray:
     from rdkit.Chem.rdFingerprintGenerator import GetMorganGenerator
 
     generator = GetMorganGenerator(radius=2, fpSize=_MORGAN_BITS)
-    return np.array([generator.GetCountFingerprintAsNumPy(graphs.molecule(g)) for g in range(len(graphs))], np.float32)
+    return np.array(
+        [generator.GetCountFingerprintAsNumPy(graphs.molecule(g)) for g in range(len(graphs))], np.float32
+    )
 
 
 class Forest(_ArrayScorer):
     """200 trees on Morgan counts for molecules; otherwise 100 on every concept found in three graphs."""
 
     @classmethod
-    def fit(cls, config: Config, graphs: GraphSet, table: ConceptTable, classes: np.ndarray, weights: np.ndarray) -> Self:
+    def fit(
+        cls, config: Config, graphs: GraphSet, table: ConceptTable, classes: np.ndarray, weights: np.ndarray
+    ) -> Self:
         from sklearn.ensemble import RandomForestClassifier
 
         molecules = graphs.kind == "molecule"
         table = table.columns(np.flatnonzero(table.support() >= min(3, table.support().max())))
         features = sparse.csr_array(morgan_counts(graphs)) if molecules else table.counts
         class_weight = None if (weights == 1).all() else "balanced"
-        forest = RandomForestClassifier(200 if molecules else 100, class_weight=class_weight, random_state=config.seed)
+        forest = RandomForestClassifier(
+            200 if molecules else 100, class_weight=class_weight, random_state=config.seed
+        )
         trees: list[Any] = [tree.tree_ for tree in forest.fit(features, classes).estimators_]
         roots = offsets_of([tree.node_count for tree in trees])[:-1]
         votes = np.zeros((sum(tree.node_count for tree in trees), len(weights)), dtype=np.float32)
@@ -114,7 +124,10 @@ class Forest(_ArrayScorer):
             "tested": np.where(tested >= 0, np.searchsorted(used, tested), -1).astype(np.int32),
             "cuts": np.concatenate([tree.threshold for tree in trees]).astype(np.float32),
             "children": np.concatenate(
-                [np.stack([t.children_left, t.children_right], axis=1) + root for t, root in zip(trees, roots, strict=True)]
+                [
+                    np.stack([t.children_left, t.children_right], axis=1) + root
+                    for t, root in zip(trees, roots, strict=True)
+                ]
             ).astype(np.int32),
             "votes": votes / votes.sum(axis=1, keepdims=True),
         }

@@ -8,6 +8,7 @@ import numpy as np
 from gcbm_toolkit.core.arrays import softmax
 from gcbm_toolkit.core.config import Config
 from gcbm_toolkit.core.dataset import Dataset, ReadOptions
+from gcbm_toolkit.core.graphs import GraphSet
 from gcbm_toolkit.errors import ConfigError, DataError, listing, unknown
 from gcbm_toolkit.model.familiarity import Familiarity
 from gcbm_toolkit.model.rule import Rule
@@ -45,7 +46,9 @@ class TaskModel:
         ids = self.concept_ids
         name = f"c{concept_id}" if str(concept_id).isdigit() else concept_id
         if name not in ids:
-            raise ConfigError(f"There is no concept {concept_id!r}. This model has c1 to c{len(ids)}; `explain` lists them.")
+            raise ConfigError(
+                f"There is no concept {concept_id!r}. This model has c1 to c{len(ids)}; `explain` lists them."
+            )
         return ids.index(name)
 
     def class_index(self, name: str) -> int:
@@ -98,6 +101,17 @@ class Model:
         if name is not None and name not in names:
             raise ConfigError(unknown("task", name, names))
         return self.tasks[names.index(name) if name else 0]
+
+    def scores(self, graphs: GraphSet, device: str = "auto") -> list[np.ndarray]:
+        """Each task's scores. Rules over counted concepts share one extraction."""
+        scorers = [task.scorer for task in self.tasks]
+        plain = [s for s in scorers if isinstance(s, ConceptScorer) and s.network is None and not s.overrides]
+        if len(plain) < len(scorers) or not plain[0].embedder.counts_only:
+            return [scorer.predict(graphs, device) for scorer in scorers]
+        joined = replace(plain[0], concepts=[concept for scorer in plain for concept in scorer.concepts])
+        return np.split(
+            joined.true_scores(graphs), np.cumsum([len(scorer.concepts) for scorer in plain])[:-1], axis=1
+        )
 
     def with_task(self, task: TaskModel) -> "Model":
         return replace(self, tasks=[task if other.name == task.name else other for other in self.tasks])

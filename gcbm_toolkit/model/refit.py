@@ -20,7 +20,9 @@ def refit_without(
     free = rule.active & ~banned
     kept = Rule(rule.weights * free, rule.bias)
     spread = np.maximum(scores[:, free].std(axis=0), 1e-9)
-    design = np.column_stack([(scores[:, free] - scores[:, free].mean(axis=0)) / spread, np.ones(len(scores))])
+    design = np.column_stack(
+        [(scores[:, free] - scores[:, free].mean(axis=0)) / spread, np.ones(len(scores))]
+    )
     offsets, truth = kept.logits(scores), np.eye(len(rule.bias))[classes]
     penalised = np.append(np.ones(free.sum()), 1e-4)[:, None]
 
@@ -37,7 +39,8 @@ def refit_without(
 
     def held_out_loss(strength: float) -> float:
         return sum(
-            weights[held] @ log_losses(softmax(offsets[held] + design[held] @ correction(~held, strength)), classes[held])
+            weights[held]
+            @ log_losses(softmax(offsets[held] + design[held] @ correction(~held, strength)), classes[held])
             for held in (deal(classes, 3, seed) == part for part in range(3))
         )
 

@@ -74,8 +74,13 @@ def model_from_bundle(bundle: Bundle) -> Model:
                 f"The model needs the {kind} {name!r}, which is not installed. "
                 "Install its plugin, or pass --plugin FILE.py."
             )
-    tasks = [task_from_bundle(config, Bundle(task, under(f"task{i}", arrays))) for i, task in enumerate(values["tasks"])]
-    reading = {name: tuple(value) if isinstance(value, list) else value for name, value in values["reading"].items()}
+    tasks = [
+        task_from_bundle(config, Bundle(task, under(f"task{i}", arrays)))
+        for i, task in enumerate(values["tasks"])
+    ]
+    reading = {
+        name: tuple(value) if isinstance(value, list) else value for name, value in values["reading"].items()
+    }
     familiarity = Familiarity.from_bundle(Bundle(values["familiarity"], under("familiarity", arrays)))
     return Model(config, tasks, familiarity, ReadOptions(**reading), values["dataset"], values["edits"])
 
@@ -99,4 +104,6 @@ def read_model(path: str | Path) -> Model:
         raise
     except Exception as error:  # Damage can surface in the zip, the JSON, the arrays or their use.
         cause = f"{type(error).__name__}: {str(error).splitlines()[0] if str(error) else ''}"
-        raise ModelFileError(f"{path} is damaged or is no gcbm-toolkit model ({cause}). Restore it or train again.") from error
+        raise ModelFileError(
+            f"{path} is damaged or is no gcbm-toolkit model ({cause}). Restore it or train again."
+        ) from error

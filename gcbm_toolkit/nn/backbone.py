@@ -49,7 +49,9 @@ class _WeightedNorm(torch.autograd.Function):
     """Written by hand because autograd's version makes twice as many passes over the rows."""
 
     @staticmethod
-    def forward(context: Any, states: Tensor, shares: Tensor, weight: Tensor, bias: Tensor) -> tuple[Tensor, ...]:
+    def forward(
+        context: Any, states: Tensor, shares: Tensor, weight: Tensor, bias: Tensor
+    ) -> tuple[Tensor, ...]:
         mean = shares @ states
         centred = states - mean
         variance = shares @ centred.square()

@@ -36,7 +36,9 @@ def import_dgl() -> Any:
 
 def choose_device(name: str) -> torch.device:
     if name == "cuda" and not torch.cuda.is_available():
-        raise ConfigError("This torch sees no CUDA device. Use --device cpu; `gcbm-toolkit doctor` says more.")
+        raise ConfigError(
+            "This torch sees no CUDA device. Use --device cpu; `gcbm-toolkit doctor` says more."
+        )
     return torch.device("cuda" if name != "cpu" and torch.cuda.is_available() else "cpu")
 
 
@@ -60,7 +62,9 @@ def choose_engine(name: str, device: torch.device) -> str:
 class Operator:
     """A constant sparse matrix of counts, applied to states: each row sums the states that it lists."""
 
-    def __init__(self, matrix: sparse.csr_array, engine: str, device: torch.device, dtype: torch.dtype) -> None:
+    def __init__(
+        self, matrix: sparse.csr_array, engine: str, device: torch.device, dtype: torch.dtype
+    ) -> None:
         self.engine = engine
         self.weights = None
         if engine == "torch":
@@ -105,7 +109,9 @@ class _SparseProduct(torch.autograd.Function):
     """Keeps the transpose, which torch's own backward pass would build at every step."""
 
     @staticmethod
-    def forward(context: Any, states: torch.Tensor, matrix: torch.Tensor, transpose: torch.Tensor) -> torch.Tensor:
+    def forward(
+        context: Any, states: torch.Tensor, matrix: torch.Tensor, transpose: torch.Tensor
+    ) -> torch.Tensor:
         context.transpose = transpose
         return matrix @ states
 
