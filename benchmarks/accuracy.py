@@ -12,11 +12,7 @@ def eight(**settings: object) -> list:
 
 
 def accuracy_row(label: str, documents: list, metric: str = "accuracy") -> list[str]:
-    return [
-        label,
-        *(percent(mean(document, metric)) for document in documents),
-        percent(mean(documents, metric)),
-    ]
+    return [label, *(percent(mean(document, metric)) for document in documents), percent(mean(documents, metric))]
 
 
 def main() -> None:
@@ -28,10 +24,7 @@ def main() -> None:
         [
             [
                 preset,
-                *(
-                    fraction(mean(run(name, {"preset": preset}, folds=folds), metric))
-                    for name, metric, folds in larger
-                ),
+                *(fraction(mean(run(name, {"preset": preset}, folds=folds), metric)) for name, metric, folds in larger),
             ]
             for preset in ("rule", "forest")
         ],
@@ -41,11 +34,7 @@ def main() -> None:
         "Mean accuracy of the eight sets by seed, %",
         ["", "0", "1", "2", "mean"],
         [
-            [
-                preset,
-                *(percent(mean(each)) for each in runs),
-                percent(mean([d for each in runs for d in each])),
-            ]
+            [preset, *(percent(mean(each)) for each in runs), percent(mean([d for each in runs for d in each]))]
             for preset, runs in seeds.items()
         ],
     )

@@ -69,11 +69,7 @@ def folds_of(data: Dataset, split: str, folds: int, seed: int) -> list[Fold]:
 
 
 def run(
-    name: str,
-    settings: dict[str, Any],
-    protocol: str = "leak-free",
-    split: str = "stratified",
-    folds: int = 10,
+    name: str, settings: dict[str, Any], protocol: str = "leak-free", split: str = "stratified", folds: int = 10
 ) -> Any:
     """A `run` document."""
     config = resolve(settings)
@@ -81,9 +77,7 @@ def run(
     def measure(folder: Path) -> dict[str, Any]:
         data, started = dataset(name), time.perf_counter()
         with Runner(folder=folder) as runner:
-            outcome = cross_validate(
-                data, config, folds_of(data, split, folds, config.seed), runner, protocol
-            )
+            outcome = cross_validate(data, config, folds_of(data, split, folds, config.seed), runner, protocol)
         return outcome.document({"name": name}, time.perf_counter() - started)
 
     return remembered([name, config.model_dump(mode="json"), protocol, split, folds], measure)

@@ -13,12 +13,8 @@ LARGE = ["COLLAB", "DBLP_v1"]
 FOUR = ["MUTAG", "COX2", "DHFR", "IMDB-MULTI"]
 # Niu et al. 2026, Tables 1, 2 and 4; and GIN in Errica et al. 2020.
 PUBLISHED = {
-    "gcbm": dict(
-        zip(EIGHT + LARGE, [93.5, 68.5, 89.7, 84.3, 85.7, 75.3, 74.2, 52.5, 82.4, 86.2], strict=True)
-    ),
-    "gcbm-e": dict(
-        zip(EIGHT + LARGE, [93.6, 70.6, 90.4, 85.9, 86.1, 76.8, 75.4, 53.1, 82.8, 87.6], strict=True)
-    ),
+    "gcbm": dict(zip(EIGHT + LARGE, [93.5, 68.5, 89.7, 84.3, 85.7, 75.3, 74.2, 52.5, 82.4, 86.2], strict=True)),
+    "gcbm-e": dict(zip(EIGHT + LARGE, [93.6, 70.6, 90.4, 85.9, 86.1, 76.8, 75.4, 53.1, 82.8, 87.6], strict=True)),
 }
 PUBLISHED_AUC = {"PC-3": "GIN 0.846, GCBM-E 0.888", "MCF-7": "GIN 0.806, GCBM-E 0.862"}
 VARIANTS = {
@@ -44,16 +40,11 @@ def _table1(names: list[str], cut: dict[str, int]) -> None:
             cells.append(percent(mean(document)) + (f" ({100 * agreement:.0f})" if agreement else ""))
         return [f"{preset}, {protocol}" + (f", {cut['epochs']} epochs" if cut and network else ""), *cells]
 
-    rows = [
-        row(preset, "leak-free")
-        for preset in ("rule", "gcbm-e", "gcbm", "gnn", "faithful", "forest", "wl-svm")
-    ]
+    rows = [row(preset, "leak-free") for preset in ("rule", "gcbm-e", "gcbm", "gnn", "faithful", "forest", "wl-svm")]
     rows += [row(preset, "optimistic") for preset in ("gcbm-e", "gcbm")]
     for preset, figures in PUBLISHED.items():
         values = [figures[name] for name in names]
-        rows.append(
-            [f"{preset}, published", *(f"{value:.1f}" for value in [*values, sum(values) / len(values)])]
-        )
+        rows.append([f"{preset}, published", *(f"{value:.1f}" for value in [*values, sum(values) / len(values)])])
     show("Table 1: accuracy (agreement), %", ["", *names, "mean"], rows)
 
 
@@ -114,11 +105,7 @@ def table4(names: list[str]) -> None:
 
 
 def figure7(names: list[str]) -> None:
-    sweeps = {
-        "train.lambda_c": [0.0015, 0.015, 0.15],
-        "height": [1, 2, 4],
-        "train.lambda_r": [0.0001, 0.001, 0.01],
-    }
+    sweeps = {"train.lambda_c": [0.0015, 0.015, 0.15], "height": [1, 2, 4], "train.lambda_r": [0.0001, 0.001, 0.01]}
     figure, rows = Figure(figsize=(9, 3), layout="constrained"), []
     for axes, (key, values) in zip(figure.subplots(1, 3, sharey=True), sweeps.items(), strict=True):
         for name in names or FOUR:

@@ -26,11 +26,7 @@ class Stock(nn.Module):
         self.convolutions = nn.ModuleList(
             convolution(
                 nn.Sequential(
-                    nn.Linear(WIDTH, WIDTH),
-                    nn.BatchNorm1d(WIDTH),
-                    nn.ReLU(),
-                    nn.Linear(WIDTH, WIDTH),
-                    nn.ReLU(),
+                    nn.Linear(WIDTH, WIDTH), nn.BatchNorm1d(WIDTH), nn.ReLU(), nn.Linear(WIDTH, WIDTH), nn.ReLU()
                 )
             )
             for _ in range(LAYERS)
@@ -70,9 +66,7 @@ def with_pyg() -> tuple[Any, ...]:
     from torch_geometric.nn import GINConv, global_add_pool
 
     def apply(model: Stock, graph: Any) -> Any:
-        return model(
-            graph.x, lambda layer, h: layer(h, graph.edge_index), lambda h: global_add_pool(h, graph.batch)
-        )
+        return model(graph.x, lambda layer, h: layer(h, graph.edge_index), lambda h: global_add_pool(h, graph.batch))
 
     return (
         lambda arcs, labels: Data(x=labels, edge_index=arcs),
@@ -89,11 +83,7 @@ def main(library: str, name: str, epochs: int) -> None:
     for graph, label in zip(data.graphs, classes, strict=True):
         arcs = torch.tensor(np.stack([graph.arc_sources(), graph.indices])).long()
         items.append(
-            (
-                graph_of(arcs, torch.tensor(graph.node_labels.codes).long()),
-                label,
-                torch.rand(LAYERS * CONCEPTS),
-            )
+            (graph_of(arcs, torch.tensor(graph.node_labels.codes).long()), label, torch.rand(LAYERS * CONCEPTS))
         )
 
     def batches(rows: np.ndarray, shuffle: bool = False) -> Any:
@@ -101,10 +91,7 @@ def main(library: str, name: str, epochs: int) -> None:
 
     def loss_of(model: Stock, graph: Any, label: torch.Tensor, concepts: torch.Tensor) -> torch.Tensor:
         predicted, logits = apply(model, graph)
-        return (
-            nn.functional.cross_entropy(logits, label)
-            + 1e-4 * (predicted - concepts).square().sum(dim=1).mean()
-        )
+        return nn.functional.cross_entropy(logits, label) + 1e-4 * (predicted - concepts).square().sum(dim=1).mean()
 
     for rest, test in StratifiedKFold(10, shuffle=True, random_state=0).split(classes, classes):
         train, validation = train_test_split(rest, test_size=CONFIG.train.validation, random_state=0)
@@ -115,9 +102,7 @@ def main(library: str, name: str, epochs: int) -> None:
             model.train()
             for batch in training:
                 optimiser.zero_grad()
-                (
-                    loss_of(model, *batch) + CONFIG.train.lambda_r * model.classifier.weight.abs().sum()
-                ).backward()
+                (loss_of(model, *batch) + CONFIG.train.lambda_r * model.classifier.weight.abs().sum()).backward()
                 nn.utils.clip_grad_norm_(model.parameters(), CONFIG.train.clip)
                 optimiser.step()
             model.eval()

@@ -74,9 +74,7 @@ class _GraphEstimator(BaseEstimator):
 
 def _label_frame(y: Any, n_graphs: int) -> pd.DataFrame:
     if y is None or len(y) != n_graphs:
-        raise DataError(
-            f"Expected a class for each of {n_graphs} graphs, but got {0 if y is None else len(y)}."
-        )
+        raise DataError(f"Expected a class for each of {n_graphs} graphs, but got {0 if y is None else len(y)}.")
     if isinstance(y, pd.DataFrame | pd.Series):
         return y.to_frame(y.name or "label") if isinstance(y, pd.Series) else y
     frame = pd.DataFrame([value.tolist() if hasattr(value, "tolist") else value for value in y])
@@ -96,9 +94,7 @@ def _task(name: Any, column: pd.Series, positive: Any) -> tuple[Task, list]:
     if positive is not None and plain_label(positive) not in classes:
         raise DataError(unknown("class", str(positive), classes))
     chosen = positive_class(classes) if positive is None else classes.index(plain_label(positive))
-    return Task(str(name), classes, np.append(np.argsort(order), -1)[codes], chosen), [
-        values[index] for index in order
-    ]
+    return Task(str(name), classes, np.append(np.argsort(order), -1)[codes], chosen), [values[index] for index in order]
 
 
 class GCBMClassifier(ClassifierMixin, _GraphEstimator):
@@ -178,9 +174,7 @@ class GCBMClassifier(ClassifierMixin, _GraphEstimator):
         graphs = self._graphs(X)
         return _one_or_all(
             [
-                task.probabilities(task.scorer.predict(graphs, self.device))[
-                    :, np.argsort(_class_values(task))
-                ]
+                task.probabilities(task.scorer.predict(graphs, self.device))[:, np.argsort(_class_values(task))]
                 for task in self.model_.tasks
             ]
         )
@@ -188,8 +182,7 @@ class GCBMClassifier(ClassifierMixin, _GraphEstimator):
     def predict(self, X: Any) -> np.ndarray:
         graphs = self._graphs(X)
         columns = [
-            _class_values(task)[task.decide(task.scorer.predict(graphs, self.device))]
-            for task in self.model_.tasks
+            _class_values(task)[task.decide(task.scorer.predict(graphs, self.device))] for task in self.model_.tasks
         ]
         return columns[0] if len(columns) == 1 else np.column_stack(columns)
 
@@ -206,9 +199,7 @@ class GCBMClassifier(ClassifierMixin, _GraphEstimator):
             return None
         return task.classes_in(self._dataset(X if y is None else self._graphs(X), y)[0])
 
-    def explain(
-        self, X: Any, y: Any = None, ids: list[str] | None = None, task: str | None = None
-    ) -> Explanation:
+    def explain(self, X: Any, y: Any = None, ids: list[str] | None = None, task: str | None = None) -> Explanation:
         chosen, graphs = self._task(task), self._graphs(X)
         ids = X.ids if ids is None and isinstance(X, Dataset) else ids
         if ids is not None and len(ids) != len(graphs):
@@ -217,12 +208,7 @@ class GCBMClassifier(ClassifierMixin, _GraphEstimator):
         return explain(self.model_, chosen, graphs, names, self._known_classes(X, y, chosen), self.device)
 
     def report(
-        self,
-        path: str | Path,
-        X: Any = None,
-        y: Any = None,
-        ids: list[str] | None = None,
-        task: str | None = None,
+        self, path: str | Path, X: Any = None, y: Any = None, ids: list[str] | None = None, task: str | None = None
     ) -> None:
         """Write the self-contained HTML report."""
         from gcbm_toolkit.report.page import write_report
@@ -233,11 +219,7 @@ class GCBMClassifier(ClassifierMixin, _GraphEstimator):
     def intervene(self, X: Any = None, y: Any = None, task: str | None = None, **edit: Any) -> Self:
         """A corrected copy; `edit` holds fields of `Edit`, such as `ban=["c3"]`. Its `edits_` reports the effect."""
         chosen, edited = self._task(task), copy.copy(self)
-        lists = {
-            name: (edit[name],)
-            for name in ("true_scores", "ban", "adjust")
-            if isinstance(edit.get(name), str)
-        }
+        lists = {name: (edit[name],) for name in ("true_scores", "ban", "adjust") if isinstance(edit.get(name), str)}
         graphs, classes = (None, None) if X is None else (self._graphs(X), self._known_classes(X, y, chosen))
         edited.model_ = intervene(
             self.model_, chosen, Edit(**{**edit, **lists}), graphs, classes, self.seed, self.device
@@ -307,9 +289,7 @@ class ConceptTransformer(TransformerMixin, _GraphEstimator):
         config, (dataset, _) = self._config(), self._dataset(X, y)
         dataset.require_classes()
         if config.model != "bottleneck" or len(dataset.tasks) > 1:
-            raise ConfigError(
-                "ConceptTransformer needs one column of classes, and a preset that has concepts."
-            )
+            raise ConfigError("ConceptTransformer needs one column of classes, and a preset that has concepts.")
         graphs, classes, extraction = dataset.graphs, dataset.tasks[0].y, extraction_for(config)
         check_fit(config, graphs, dataset.tasks)
         table, rows = extraction.table(graphs), np.flatnonzero(classes >= 0)
@@ -326,6 +306,4 @@ class ConceptTransformer(TransformerMixin, _GraphEstimator):
 
     def get_feature_names_out(self, input_features: Any = None) -> np.ndarray:
         check_is_fitted(self, "concepts_")
-        return np.array(
-            [f"c{n} {concept.description}" for n, concept in enumerate(self.concepts_, 1)], dtype=object
-        )
+        return np.array([f"c{n} {concept.description}" for n, concept in enumerate(self.concepts_, 1)], dtype=object)

@@ -16,9 +16,7 @@ _GPU_ADVICE = (
 @command("list")
 def list_components() -> Result:
     """Name every component and preset."""
-    names = {f"{kind}s": entry.names() for kind, entry in registry.REGISTRIES.items()} | {
-        "presets": list(PRESETS)
-    }
+    names = {f"{kind}s": entry.names() for kind, entry in registry.REGISTRIES.items()} | {"presets": list(PRESETS)}
     return Result(lambda: names, lambda: aligned([[kind, ", ".join(found)] for kind, found in names.items()]))
 
 
@@ -72,10 +70,7 @@ def _summary_text(summary: dict[str, Any], most: int = 50) -> str:
     graphs = summary["graphs"]
     rows = [
         ["graphs", f"{graphs:,} ({summary['kind']})"],
-        [
-            "nodes",
-            f"{summary['nodes']:,} (mean {summary['nodes'] / graphs:.1f}, most {summary['largest_graph']:,})",
-        ],
+        ["nodes", f"{summary['nodes']:,} (mean {summary['nodes'] / graphs:.1f}, most {summary['largest_graph']:,})"],
         ["edges", f"{summary['edges']:,} (mean {summary['edges'] / graphs:.1f})"],
         ["node labels", f"{summary['node_labels']:,}"],
     ]
@@ -83,9 +78,7 @@ def _summary_text(summary: dict[str, Any], most: int = 50) -> str:
         total = max(sum(task["class_counts"].values()), 1)
         parts = [f"{value}: {size:,} ({size / total:.1%})" for value, size in task["class_counts"].items()]
         parts += [f"untested: {task['untested']:,}"] if task["untested"] else []
-        rows.append(
-            [name, ", ".join(parts) + (f"; positive is {task['positive']}" if task["positive"] else "")]
-        )
+        rows.append([name, ", ".join(parts) + (f"; positive is {task['positive']}" if task["positive"] else "")])
     if not summary["tasks"]:
         rows.append(["classes", "none"])
     if summary["kind"] == "molecule":
@@ -99,7 +92,5 @@ def _summary_text(summary: dict[str, Any], most: int = 50) -> str:
         rows.append(["salts", f"{summary['salts']:,}"])
     rows.append(["skipped", f"{summary['skipped']:,}"])
     rows += [["", f"{row['where']}: {row['cause']}"] for row in summary["skipped_rows"][:most]]
-    rows += (
-        [["", "… --json lists them all"]] if max(summary["skipped"], len(summary["conflicts"])) > most else []
-    )
+    rows += [["", "… --json lists them all"]] if max(summary["skipped"], len(summary["conflicts"])) > most else []
     return f"{summary['name']}\n{aligned(rows)}"

@@ -69,8 +69,7 @@ def command(name: str) -> Callable[[Callable[..., Result]], click.Command]:
                     raise
                 users = isinstance(error, GCBMError | OSError)
                 click.echo(
-                    f"Error: {error}" if users else f"Unexpected error: {error!r}. --debug shows where.",
-                    err=True,
+                    f"Error: {error}" if users else f"Unexpected error: {error!r}. --debug shows where.", err=True
                 )
                 sys.exit(2 if users else 1)
             if output:

@@ -32,9 +32,7 @@ def run(out: Path | None, force: bool, **flags: Any) -> Result:
     claim(out, force, "result.json", "config.toml", "predictions.csv", "folds.csv")
     config = options.config_of(flags)
     if flags["trials"] and flags["protocol"] == "optimistic":
-        raise ConfigError(
-            "--tune is leak-free by design, so it can't be combined with --protocol optimistic."
-        )
+        raise ConfigError("--tune is leak-free by design, so it can't be combined with --protocol optimistic.")
     dataset, summary = options.load(flags)
     folds, tables = options.folds_of(flags, dataset, config.seed), Tables(dataset.graphs)
     if flags["protocol"] == "optimistic":
@@ -53,13 +51,9 @@ def run(out: Path | None, force: bool, **flags: Any) -> Result:
             outcome.save(out, document)
     if warning := low_agreement_warning(document["metrics"]["agreement"]["mean"]):
         log.warning(warning)
-    rarest = min(
-        min(task.counts().values()) / (task.y >= 0).sum() for task in dataset.tasks if len(task.classes) > 1
-    )
+    rarest = min(min(task.counts().values()) / (task.y >= 0).sum() for task in dataset.tasks if len(task.classes) > 1)
     if rarest < 0.1 and config.decision == type(config.decision)():
-        log.info(
-            "The classes are imbalanced: judge by pr_auc and mcc, and consider --decision-threshold mcc."
-        )
+        log.info("The classes are imbalanced: judge by pr_auc and mcc, and consider --decision-threshold mcc.")
     return Result(lambda: document, lambda: run_text(document))
 
 
@@ -70,11 +64,7 @@ def _figure(name: str, both: dict[str, float | None]) -> str:
 
 def run_text(document: dict[str, Any], per_class: int = 5) -> str:
     config, tasks = document["config"], document["tasks"]
-    parts = (
-        [config[kind] for kind in ("backbone", "selector", "embedder")]
-        if config["model"] == "bottleneck"
-        else []
-    )
+    parts = [config[kind] for kind in ("backbone", "selector", "embedder")] if config["model"] == "bottleneck" else []
     lines = [
         f"{document['dataset']['name']}: {document['dataset']['graphs']:,} graphs, {document['folds']} folds, "
         f"{document['protocol']}, {document['seconds']:.0f} s",
@@ -85,10 +75,7 @@ def run_text(document: dict[str, Any], per_class: int = 5) -> str:
     ]
     if len(tasks) > 1:
         names = ["accuracy", "balanced_accuracy", "roc_auc", "pr_auc", "mcc"]
-        rows = [
-            [name, *(_figure(metric, task["metrics"][metric]) for metric in names)]
-            for name, task in tasks.items()
-        ]
+        rows = [[name, *(_figure(metric, task["metrics"][metric]) for metric in names)] for name, task in tasks.items()]
         lines += ["", aligned([["task", *names], *rows])]
     for name, task in tasks.items():
         about = document["dataset"]["tasks"][name]

@@ -30,9 +30,7 @@ def _new_data(model: "Model", flags: options.Flags) -> "Dataset":
 @command("train")
 @options.data
 @options.model()
-@click.option(
-    "--folds", type=int, default=0, help="Also cross-validate, and keep the figures for the report."
-)
+@click.option("--folds", type=int, default=0, help="Also cross-validate, and keep the figures for the report.")
 @options.splitting
 @options.resources
 @click.option("--out", type=options.PATH, required=True, help="The model file.")
@@ -47,25 +45,16 @@ def train(out: Path, force: bool, **flags: Any) -> Result:
     config = options.config_of(flags)
     dataset, summary = options.load(flags)
     evaluated = flags["folds"] or flags["test_size"] or flags["split"] != "stratified"
-    folds = (
-        options.folds_of({**flags, "folds": flags["folds"] or 5}, dataset, config.seed) if evaluated else None
-    )
+    folds = options.folds_of({**flags, "folds": flags["folds"] or 5}, dataset, config.seed) if evaluated else None
     with options.runner_of(flags) as runner:
         model = train_model(dataset, config, runner, folds)
         write_model(model, out)
     facts = {task.name: {k: v for k, v in task.facts.items() if k != "spreads"} for task in model.tasks}
     rules = [
-        GlobalRule(task).text(10 if len(facts) == 1 else 3)
-        for task in model.tasks
-        if config.model == "bottleneck"
+        GlobalRule(task).text(10 if len(facts) == 1 else 3) for task in model.tasks if config.model == "bottleneck"
     ]
     return Result(
-        lambda: {
-            "model": str(out),
-            "dataset": summary,
-            "config": config.model_dump(mode="json"),
-            "tasks": facts,
-        },
+        lambda: {"model": str(out), "dataset": summary, "config": config.model_dump(mode="json"), "tasks": facts},
         lambda: "\n\n".join([*rules, f"Saved {out}, trained on {len(dataset):,} graphs of {dataset.name}."]),
     )
 
@@ -74,9 +63,7 @@ def train(out: Path, force: bool, **flags: Any) -> Result:
 @model_argument
 @options.data
 @click.option("--out", type=options.PATH, help="The CSV file.  [default: standard output]")
-@click.option(
-    "--flag-unfamiliar", is_flag=True, help="Add a column that marks graphs unlike the training set."
-)
+@click.option("--flag-unfamiliar", is_flag=True, help="Add a column that marks graphs unlike the training set.")
 @options.cores
 @options.force
 def predict(model_path: Path, out: Path | None, force: bool, **flags: Any) -> Result:
@@ -105,10 +92,7 @@ def predict(model_path: Path, out: Path | None, force: bool, **flags: Any) -> Re
         flags["device"],
         flags["flag_unfamiliar"],
     )
-    with (
-        atomic_text(out) if out else nullcontext(printed) as file,
-        progress_bar("Predicting", None, True) as advance,
-    ):
+    with atomic_text(out) if out else nullcontext(printed) as file, progress_bar("Predicting", None, True) as advance:
         for text, part in parts:
             file.write(text)
             tally.add(part)
@@ -127,8 +111,7 @@ def predict(model_path: Path, out: Path | None, force: bool, **flags: Any) -> Re
         return Result(lambda: {"out": str(out), **document}, lambda: f"Wrote {tally.rows:,} rows to {out}.")
     printed.seek(0)
     return Result(
-        lambda: {**document, "predictions": list(csv.DictReader(printed))},
-        lambda: printed.read().rstrip("\r\n"),
+        lambda: {**document, "predictions": list(csv.DictReader(printed))}, lambda: printed.read().rstrip("\r\n")
     )
 
 
@@ -189,8 +172,7 @@ def explain(model_path: Path, out: Path | None, figures: Path | None, force: boo
         return {**(each[0] if len(each) == 1 else {"tasks": each}), "edits": model.edits}
 
     return Result(
-        document,
-        lambda: "\n\n".join([*(r.text(flags["top"]) for r in rules), *(e.text() for e in explanations)]),
+        document, lambda: "\n\n".join([*(r.text(flags["top"]) for r in rules), *(e.text() for e in explanations)])
     )
 
 
@@ -206,18 +188,12 @@ def explain(model_path: Path, out: Path | None, figures: Path | None, force: boo
 )
 @click.option("--score", "scores", multiple=True, metavar="CONCEPT=VALUE", help="Fix a concept's score.")
 @click.option("--ban", multiple=True, metavar="CONCEPT", help="Remove a concept and refit the rule.")
-@click.option(
-    "--adjust", multiple=True, metavar="CONCEPT", help="Move a weight so as to correct errors (Eq. 44-47)."
-)
-@click.option(
-    "--towards", metavar="CLASS", help="The true class of the errors to correct.  [default: the commonest]"
-)
+@click.option("--adjust", multiple=True, metavar="CONCEPT", help="Move a weight so as to correct errors (Eq. 44-47).")
+@click.option("--towards", metavar="CLASS", help="The true class of the errors to correct.  [default: the commonest]")
 @click.option("--away-from", metavar="CLASS", help="The class that they were given.")
 @click.option("--similarity", type=float, default=0.6, show_default=True, help="The paper's τc.")
 @click.option("--margin", type=float, default=0.2, show_default=True, help="The paper's b.")
-@click.option(
-    "--weight", "weights", multiple=True, metavar="CONCEPT[:CLASS]=VALUE", help="Set a weight by hand."
-)
+@click.option("--weight", "weights", multiple=True, metavar="CONCEPT[:CLASS]=VALUE", help="Set a weight by hand.")
 @options.data
 @options.task
 @click.option(
@@ -239,14 +215,10 @@ def intervene(model_path: Path, out: Path, force: bool, **flags: Any) -> Result:
         settings[name] = tuple(word.strip() for text in flags[name] for word in text.split(","))
     for name in ("scores", "weights"):
         given = options.pairs(flags[name], f"--{name[:-1]}")
-        settings[name] = dict(
-            zip(given, options.numbers(list(given.values()), f"--{name[:-1]}"), strict=True)
-        )
+        settings[name] = dict(zip(given, options.numbers(list(given.values()), f"--{name[:-1]}"), strict=True))
     data = _new_data(model, flags) if flags["dataset"] else None
     graphs, classes = (None, None) if data is None else (data.graphs, task.classes_in(data))
-    edited = edits.intervene(
-        model, task, edits.Edit(**settings), graphs, classes, flags["seed"], flags["device"]
-    )
+    edited = edits.intervene(model, task, edits.Edit(**settings), graphs, classes, flags["seed"], flags["device"])
     write_model(edited, out)
 
     record = edited.edits[-1]
@@ -255,25 +227,20 @@ def intervene(model_path: Path, out: Path, force: bool, **flags: Any) -> Result:
         log.warning("The edit's effect was not measured. Pass --dataset with known classes to see it.")
     else:
         lines.append(
-            f"On {report['graphs']} graphs that the edit was not fitted on: {report['corrections']} corrections, "
-            f"{report['new_errors']} new errors; accuracy {report['accuracy_before']:.3f} → {report['accuracy_after']:.3f}."
+            "On {graphs} graphs that the edit was not fitted on: {corrections} corrections, {new_errors} new errors; "
+            "accuracy {accuracy_before:.3f} → {accuracy_after:.3f}.".format(**report)
         )
         if report["seen_in_training"]:
             log.warning(
-                f"{report['seen_in_training']} of those graphs were in the model's training data. New ones would be a fairer check."
+                f"{report['seen_in_training']} of those were training graphs. New ones would be a fairer check."
             )
-    return Result(
-        lambda: {"model": str(out), **record, **(report or {})}, lambda: "\n".join([*lines, f"Saved {out}."])
-    )
+    return Result(lambda: {"model": str(out), **record, **(report or {})}, lambda: "\n".join([*lines, f"Saved {out}."]))
 
 
 @command("probe")
 @click.argument("model_path", metavar="[MODEL]", type=options.PATH, required=False)
 @click.option(
-    "--concept",
-    "concepts",
-    multiple=True,
-    help="A functional group, a SMARTS, a concept id or extractor:NAME.",
+    "--concept", "concepts", multiple=True, help="A functional group, a SMARTS, a concept id or extractor:NAME."
 )
 @options.data
 @options.task
@@ -297,9 +264,7 @@ def probe(model_path: Path | None, out: Path | None, force: bool, **flags: Any) 
     if model_path:
         model = read_model(model_path)
         data = _new_data(model, flags)
-        result = probe_model(
-            model, data.graphs, flags["concepts"], flags["task_name"], flags["seed"], flags["device"]
-        )
+        result = probe_model(model, data.graphs, flags["concepts"], flags["task_name"], flags["seed"], flags["device"])
         heading, extra = f"{model_path} on {len(data):,} graphs of {data.name}", {}
     else:
         result, accuracy = probe_infection(flags["seed"], flags["device"])

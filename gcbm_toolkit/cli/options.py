@@ -30,27 +30,17 @@ def _together(*decorators: Callable) -> Callable:
 
 
 data = _together(
+    click.option("--dataset", metavar="NAME_OR_PATH", help="A file, a TU folder or zip, or a TUDataset name."),
     click.option(
-        "--dataset", metavar="NAME_OR_PATH", help="A file, a TU folder or zip, or a TUDataset name."
-    ),
-    click.option(
-        "--label",
-        "labels",
-        multiple=True,
-        metavar="COLUMN",
-        help="The column of labels; repeat for several tasks.",
+        "--label", "labels", multiple=True, metavar="COLUMN", help="The column of labels; repeat for several tasks."
     ),
     click.option("--smiles-column", metavar="COLUMN", help="The column of structures."),
     click.option("--threshold", metavar="'<1000'", help="Which measured values count as positive."),
-    click.option(
-        "--positive", metavar="CLASS", help="The positive class; of many, the one against the rest."
-    ),
+    click.option("--positive", metavar="CLASS", help="The positive class; of many, the one against the rest."),
     click.option("--largest-fragment", is_flag=True, help="Drop counter-ions and solvents."),
     click.option("--node-label", metavar="ATTRIBUTE", help="The node attribute of GraphML or JSON to use."),
     click.option("--node-names", metavar="0=C,1=N", help="Readable names for node labels."),
-    click.option(
-        "--bin-attributes", metavar="WIDTH[,WIDTH]", help="Bin continuous node attributes into labels."
-    ),
+    click.option("--bin-attributes", metavar="WIDTH[,WIDTH]", help="Bin continuous node attributes into labels."),
     click.option("--sheet", help="The sheet of a workbook."),
     click.option("--encoding", help="The text encoding, if it is neither Unicode nor Western."),
     click.option("--decimal", type=click.Choice([".", ","]), help="The decimal mark, where it is ambiguous."),
@@ -62,53 +52,32 @@ def model(lists: bool = False) -> Callable:
     """With `lists`, the flags take comma-separated values."""
     number = str if lists else int
     return _together(
-        click.option(
-            "--preset", help="gcbm-e (default), gcbm, faithful, rule, or a baseline: gnn, wl-svm, forest."
-        ),
+        click.option("--preset", help="gcbm-e (default), gcbm, faithful, rule, or a baseline: gnn, wl-svm, forest."),
         click.option("--backbone", help="The network's layer, or exact for none."),
         click.option("--extractor", "extractors", multiple=True, help="Finds substructures; repeatable."),
         click.option("--selector", help="Chooses the concepts."),
         click.option("--embedder", help="Turns occurrences into concept scores."),
-        click.option(
-            "--height", type=number, metavar="K", help="The greatest WL height, and the number of layers."
-        ),
+        click.option("--height", type=number, metavar="K", help="The greatest WL height, and the number of layers."),
         click.option("--concepts", type=number, metavar="M", help="Concepts per height."),
         click.option("--max-concepts", type=number, metavar="N", help="Concepts in all."),
         click.option("--epochs", type=number, metavar="N", help="The most epochs."),
+        click.option("--patience", type=number, metavar="N", help="Epochs without progress before stopping; 0: never."),
         click.option(
-            "--patience", type=number, metavar="N", help="Epochs without progress before stopping; 0: never."
+            *(["--seed", "--seeds"] if lists else ["--seed"]), "seed", type=number, metavar="N", help="[default: 0]"
         ),
+        click.option("--class-weight", type=click.Choice(["none", "balanced"]), help="Weigh rare classes up."),
+        click.option("--calibrate", is_flag=True, default=None, help="Fit the probabilities on validation graphs."),
         click.option(
-            *(["--seed", "--seeds"] if lists else ["--seed"]),
-            "seed",
-            type=number,
-            metavar="N",
-            help="[default: 0]",
-        ),
-        click.option(
-            "--class-weight", type=click.Choice(["none", "balanced"]), help="Weigh rare classes up."
-        ),
-        click.option(
-            "--calibrate", is_flag=True, default=None, help="Fit the probabilities on validation graphs."
-        ),
-        click.option(
-            "--decision-threshold",
-            metavar="P|mcc|balanced_accuracy",
-            help="Fixed, or fitted on validation graphs.",
+            "--decision-threshold", metavar="P|mcc|balanced_accuracy", help="Fixed, or fitted on validation graphs."
         ),
         click.option("--config", "config_file", type=PATH, help="A TOML file of settings."),
-        click.option(
-            "--set", "assignments", multiple=True, metavar="SECTION.KEY=VALUE", help="Any other setting."
-        ),
+        click.option("--set", "assignments", multiple=True, metavar="SECTION.KEY=VALUE", help="Any other setting."),
     )
 
 
 splitting = _together(
     click.option(
-        "--split",
-        default="stratified",
-        show_default=True,
-        help="stratified, scaffold, column:NAME or FOLDS.json[.gz].",
+        "--split", default="stratified", show_default=True, help="stratified, scaffold, column:NAME or FOLDS.json[.gz]."
     ),
     click.option(
         "--test-size",
@@ -119,13 +88,9 @@ splitting = _together(
 evaluation = _together(
     click.option("--folds", type=int, default=10, show_default=True),
     splitting,
-    click.option(
-        "--protocol", type=click.Choice(["leak-free", "optimistic"]), default="leak-free", show_default=True
-    ),
+    click.option("--protocol", type=click.Choice(["leak-free", "optimistic"]), default="leak-free", show_default=True),
 )
-device = click.option(
-    "--device", type=click.Choice(["auto", "cpu", "cuda"]), default="auto", show_default=True
-)
+device = click.option("--device", type=click.Choice(["auto", "cpu", "cuda"]), default="auto", show_default=True)
 cores = _together(
     click.option("--jobs", type=click.IntRange(min=1), help="Worker processes.  [default: all cores]"), device
 )
@@ -192,9 +157,7 @@ def load(flags: Flags, source: str | None = None) -> "tuple[Dataset, dict[str, A
 
     source = source or flags["dataset"]
     if source is None:
-        log.info(
-            f"No --dataset given: using {BUILTIN}, 1,017 compounds that ship with RDKit (active: 6.5 and above)."
-        )
+        log.info(f"No --dataset given: using {BUILTIN}, 1,017 compounds that ship with RDKit (active: 6.5 and above).")
     dataset = read_dataset(BUILTIN if source is None else source, read_options(flags))
     summary = summarise(dataset)
     for caution in cautions(summary):
@@ -212,11 +175,7 @@ def config_layers(flags: Flags) -> tuple[Flags, Flags, Flags]:
         if (value := flags[name]) not in (None, ())
     }
     threshold = flags["decision_threshold"] and parse_value(flags["decision_threshold"])
-    decision = {
-        "class_weight": flags["class_weight"],
-        "calibrate": flags["calibrate"],
-        "threshold": threshold,
-    }
+    decision = {"class_weight": flags["class_weight"], "calibrate": flags["calibrate"], "threshold": threshold}
     given.update({f"decision.{name}": value for name, value in decision.items() if value is not None})
     return (
         read_config(flags["config_file"]) if flags["config_file"] else {},
@@ -253,9 +212,7 @@ def runner_of(flags: Flags, folder: Path | None = None, keep: bool = False) -> "
         from gcbm_toolkit.nn.engine import choose_device
 
         choose_device("cuda")
-    request = sorted(
-        (name, repr(value)) for name, value in flags.items() if name not in ("jobs", "scheduler")
-    )
+    request = sorted((name, repr(value)) for name, value in flags.items() if name not in ("jobs", "scheduler"))
     jobs: Path | None = folder / "jobs" if folder else cache_folder() / "jobs" / fingerprint(request)
     assert jobs is not None
     lock = FileLock(jobs / "lock", timeout=0)
@@ -264,9 +221,7 @@ def runner_of(flags: Flags, folder: Path | None = None, keep: bool = False) -> "
         lock.acquire()
     except (Timeout, OSError) as error:
         if folder:
-            raise GCBMError(
-                f"Can't use {folder}: another run holds it, or it can't be written ({error})."
-            ) from error
+            raise GCBMError(f"Can't use {folder}: another run holds it, or it can't be written ({error}).") from error
         jobs = None
     resumable = keep
     try:

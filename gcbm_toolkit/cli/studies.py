@@ -26,14 +26,9 @@ def _axes(given: options.Flags, varied: tuple[str, ...]) -> dict[str, list[Any]]
             choices = [[name.split("+") for name in text.split(",")] for text in value]
             axes[key] = [[name.strip() for part in parts for name in part] for parts in product(*choices)]
         else:
-            axes[key] = (
-                [parse_value(word) for word in value.split(",")] if isinstance(value, str) else [value]
-            )
+            axes[key] = [parse_value(word) for word in value.split(",")] if isinstance(value, str) else [value]
     axes.update(
-        {
-            key: [parse_value(word) for word in text.split(",")]
-            for key, text in options.pairs(varied, "--vary").items()
-        }
+        {key: [parse_value(word) for word in text.split(",")] for key, text in options.pairs(varied, "--vary").items()}
     )
     known = {"preset": list(PRESETS), "extractors": registry.extractors.names()}
     known.update({kind: registry.REGISTRIES[kind].names() for kind in ("backbone", "selector", "embedder")})
@@ -84,8 +79,7 @@ def ablate(out: Path | None, force: bool, metric: str, **flags: Any) -> Result:
     datasets = [options.load(flags, source)[0] for source in dict.fromkeys(sources)]
     if len({dataset.name for dataset in datasets}) < len(datasets):
         datasets = [
-            replace(dataset, name=str(source))
-            for dataset, source in zip(datasets, dict.fromkeys(sources), strict=True)
+            replace(dataset, name=str(source)) for dataset, source in zip(datasets, dict.fromkeys(sources), strict=True)
         ]
     caution = OPTIMISTIC_NOTE if flags["protocol"] == "optimistic" else ""
     if caution:
@@ -93,14 +87,7 @@ def ablate(out: Path | None, force: bool, metric: str, **flags: Any) -> Result:
     with options.runner_of(flags, out, keep=out is not None) as runner:
         folds_of = partial(options.folds_of, flags)
         cells = ablation.ablate(
-            datasets,
-            ablation.variants_of(axes),
-            seeds,
-            folds_of,
-            runner,
-            flags["protocol"],
-            from_file,
-            assigned,
+            datasets, ablation.variants_of(axes), seeds, folds_of, runner, flags["protocol"], from_file, assigned
         )
     if not any(cell.document for cell in cells):
         raise GCBMError(f"Every cell failed. The first: {cells[0].error}")
@@ -110,9 +97,7 @@ def ablate(out: Path | None, force: bool, metric: str, **flags: Any) -> Result:
     document = {
         "results": [cell.document for cell in cells if cell.document],
         "failed": [
-            {k: getattr(cell, k) for k in ("dataset", "variant", "seed", "error")}
-            for cell in cells
-            if cell.error
+            {k: getattr(cell, k) for k in ("dataset", "variant", "seed", "error")} for cell in cells if cell.error
         ],
         "metric": metric,
         "comparison": rows,
@@ -131,20 +116,12 @@ def ablate(out: Path | None, force: bool, metric: str, **flags: Any) -> Result:
 @options.data
 @options.model()
 @click.option(
-    "--trials",
-    type=click.IntRange(min=1),
-    default=20,
-    show_default=True,
-    help="In all, earlier runs' included.",
+    "--trials", type=click.IntRange(min=1), default=20, show_default=True, help="In all, earlier runs' included."
 )
-@click.option(
-    "--folds", type=click.IntRange(min=2), default=3, show_default=True, help="Validation folds per trial."
-)
+@click.option("--folds", type=click.IntRange(min=2), default=3, show_default=True, help="Validation folds per trial.")
 @options.splitting
 @options.resources
-@click.option(
-    "--out", type=options.PATH, help="A folder for config.toml, trials.csv and the study; or a .toml file."
-)
+@click.option("--out", type=options.PATH, help="A folder for config.toml, trials.csv and the study; or a .toml file.")
 @options.force
 def tune(out: Path | None, force: bool, trials: int, **flags: Any) -> Result:
     """Search hyperparameters on validation folds, and write a config for run and train.
@@ -172,9 +149,7 @@ def tune(out: Path | None, force: bool, trials: int, **flags: Any) -> Result:
             )
         rows = outer[0].train
     else:
-        log.info(
-            "Tuning on every graph, so `run` on the same data would flatter the result. `run --tune` doesn't."
-        )
+        log.info("Tuning on every graph, so `run` on the same data would flatter the result. `run --tune` doesn't.")
     with options.runner_of(flags, folder) as runner:
         inner = "scaffold" if flags["split"] == "scaffold" else "stratified"
         assert runner.folder is not None
@@ -190,11 +165,7 @@ def tune(out: Path | None, force: bool, trials: int, **flags: Any) -> Result:
         )
     pruned = sum(trial["state"] == "pruned" for trial in tuned.trials)
     return Result(
-        lambda: {
-            "config": tuned.config.model_dump(mode="json"),
-            "log_loss": tuned.log_loss,
-            "trials": tuned.trials,
-        },
+        lambda: {"config": tuned.config.model_dump(mode="json"), "log_loss": tuned.log_loss, "trials": tuned.trials},
         lambda: (
             f"# Best of {len(tuned.trials)} trials ({pruned} pruned): validation log loss {tuned.log_loss:.4f}\n{text}"
         ),

@@ -1,5 +1,6 @@
 """From a table of counts to the chosen concepts: candidates, budgets and the selector's call."""
 
+from collections import Counter
 from dataclasses import dataclass
 from itertools import chain, zip_longest
 
@@ -68,9 +69,7 @@ def choose_concepts(
 ) -> tuple[list[Concept], np.ndarray | None]:
     """The concepts, best first, and the selector's soft classes if it gave any. A budget of 0 is no limit."""
     if not len(table.keys):
-        raise DataError(
-            "The extractors found no concept in the training graphs. Add one, such as wl-subtree."
-        )
+        raise DataError("The extractors found no concept in the training graphs. Add one, such as wl-subtree.")
     candidates = _candidates(table, thresholds, selector.wants_distinct)
     levels = table.levels[candidates.sources]
 
@@ -82,9 +81,7 @@ def choose_concepts(
             not 0 < len(set(columns.tolist())) == len(columns) <= budget
             or not np.isin(columns, np.arange(len(among))).all()
         ):
-            raise PluginError(
-                f"{type(selector).__name__}.select must return 1 to {budget} different column numbers."
-            )
+            raise PluginError(f"{type(selector).__name__}.select must return 1 to {budget} different column numbers.")
         return Selection(among[columns], soft)
 
     if per_level:
@@ -103,6 +100,7 @@ def choose_concepts(
             level=int(levels[column]),
             at_least=int(candidates.at_least[column]),
             support=int(support[column]),
+            support_by_class=dict(Counter(map(str, classes[candidates.counts[:, [column]].indices].tolist()))),
             twins=int(candidates.twins[column]),
             gain=round(float(gain), 9),
         )

@@ -49,9 +49,7 @@ class Extraction:
         for place, block in enumerate(blocks):
             columns = merged[start : start + block.shape[1]].astype(np.int32)[block.indices]
             start += block.shape[1]
-            blocks[place] = sparse.csr_array(
-                (block.data, columns, block.indptr), (block.shape[0], len(all_keys))
-            )
+            blocks[place] = sparse.csr_array((block.data, columns, block.indptr), (block.shape[0], len(all_keys)))
         counts = sparse.vstack(blocks, format="csr")
         counts.sort_indices()
         return ConceptTable(
@@ -107,8 +105,7 @@ class Extraction:
         for part in graphs.chunks():
             nothing = sparse.csr_array((part.n_nodes, len(concepts)), dtype=np.int32)
             covers = (
-                found.cover(hits, columns, len(concepts))
-                for found, hits, columns in self.matches(part, concepts)
+                found.cover(hits, columns, len(concepts)) for found, hits, columns in self.matches(part, concepts)
             )
             parts.append(sum(covers, nothing) > 0)
         return sparse.vstack(parts, format="csr")

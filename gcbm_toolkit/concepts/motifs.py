@@ -180,9 +180,7 @@ class _View:
             terms = [node_keys[place] for place in order]
             if arc_keys:
                 terms += [arc_keys[frozenset((order[first], order[second]))] for first, second in pairs]
-            np.minimum(
-                least, sum(term * weight for term, weight in zip(terms, weights, strict=False)), out=least
-            )
+            np.minimum(least, sum(term * weight for term, weight in zip(terms, weights, strict=False)), out=least)
         return least
 
     def paths(self, nodes: np.ndarray, arcs: np.ndarray, height: int) -> Motifs:
@@ -196,17 +194,13 @@ class _View:
     def _closed(
         self, skeleton: walks.Skeleton, nodes: np.ndarray, pairs: list[tuple[int, int]], symmetries: list
     ) -> np.ndarray:
-        return self._canonical(
-            nodes, pairs, lambda a, b: skeleton.arc_between(nodes[:, a], nodes[:, b]), symmetries
-        )
+        return self._canonical(nodes, pairs, lambda a, b: skeleton.arc_between(nodes[:, a], nodes[:, b]), symmetries)
 
     def rings(self, skeleton: walks.Skeleton, nodes: np.ndarray, height: int) -> Motifs:
         size = nodes.shape[1]
         pairs = [(place, (place + 1) % size) for place in range(size)]
         turns = [
-            tuple((start + way * place) % size for place in range(size))
-            for start in range(size)
-            for way in (1, -1)
+            tuple((start + way * place) % size for place in range(size)) for start in range(size) for way in (1, -1)
         ]
         return self._motifs("ring", "ring", height, self._closed(skeleton, nodes, pairs, turns), nodes, nodes)
 
@@ -225,9 +219,7 @@ class _View:
         ends = np.concatenate([np.roll(nodes, 1, axis=1).ravel() for nodes in rings.values()])
         joined = sparse.coo_array((np.ones(len(starts), dtype=bool), (starts, ends)), shape=(n, n))
         systems = connected_components(joined, directed=False)[1]
-        ring_counts = np.bincount(
-            np.concatenate([systems[nodes[:, 0]] for nodes in rings.values()]), minlength=n
-        )
+        ring_counts = np.bincount(np.concatenate([systems[nodes[:, 0]] for nodes in rings.values()]), minlength=n)
         members = np.flatnonzero(ring_counts[systems] > 1)
         members = members[np.argsort(systems[members], kind="stable")]
         offsets = offsets_of(np.unique(systems[members], return_counts=True)[1])
@@ -244,15 +236,7 @@ class _View:
         family = self.family("ring-system", 0)
         keys = hashing.combine(hashing.segment_sums(colours[members], offsets), hashing.text_key(family))
         return Motifs(
-            self.graphs,
-            family,
-            height,
-            keys,
-            members,
-            offsets,
-            self._complexity(9),
-            view=self,
-            noun="ring system",
+            self.graphs, family, height, keys, members, offsets, self._complexity(9), view=self, noun="ring system"
         )
 
     def stars(self) -> Stars:

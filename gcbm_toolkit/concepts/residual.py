@@ -65,11 +65,7 @@ def forward_selection(
     weights = weights.astype(np.float32)
     means = features.T @ weights / weights.sum()
     # For each column, given those chosen: its penalised square norm, and its product with the residual.
-    norms = (
-        features.power(2).T @ weights.astype(np.float64)
-        - weights.sum() * means.astype(np.float64) ** 2
-        + penalty
-    )
+    norms = features.power(2).T @ weights.astype(np.float64) - weights.sum() * means.astype(np.float64) ** 2 + penalty
     products = features.T @ (weights[:, None] * (targets - np.average(targets, axis=0, weights=weights)))
     budget = min(budget, features.shape[1])
     factor = np.zeros((budget, features.shape[1]), dtype=np.float32)
@@ -114,9 +110,7 @@ def _short_rule(
         weights = (1 - np.square(probabilities).sum(axis=1)) * ~held + 1e-12
         design = np.column_stack([np.ones(len(classes)), features[:, chosen].toarray()])
         known = np.linalg.qr(design * np.sqrt(weights)[:, None])[0] * np.sqrt(weights)[:, None]
-        products = features.T @ np.column_stack([known, (truth - probabilities) * ~held[:, None]]).astype(
-            np.float32
-        )
+        products = features.T @ np.column_stack([known, (truth - probabilities) * ~held[:, None]]).astype(np.float32)
         norms = squares.T @ weights.astype(np.float32) - np.square(products[:, : known.shape[1]]).sum(axis=1)
         gains = np.square(products[:, known.shape[1] :]).sum(axis=1) / (np.maximum(norms, 0) + 1)
         gains[chosen] = -1

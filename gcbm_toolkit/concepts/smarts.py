@@ -1,6 +1,6 @@
 """Write patterns as SMARTS, and check those against the real occurrences with RDKit."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from itertools import count
 from typing import Any
 
@@ -13,18 +13,24 @@ MOST_MATCHES = 100_000
 def pattern_text(pattern: Pattern) -> str:
     """A SMILES-like text for people, starting at the root."""
     atoms = [name if name in ("Cl", "Br") or len(name) == 1 else f"[{name}]" for name in pattern.nodes]
-    return _write(pattern, atoms, lambda bond: bond if bond in "=#" else "")
+    aromatic = [name[0].islower() for name in pattern.nodes]
+    # As in SMILES, a single bond is written only between aromatic atoms.
+    edges = [
+        (first, second, bond if bond in "=#" or (bond == "-" and aromatic[first] and aromatic[second]) else "")
+        for first, second, bond in pattern.edges
+    ]
+    return _write(atoms, edges)
 
 
 def pattern_smarts(pattern: Pattern) -> str:
-    return _write(pattern, [f"[{query}]" for query in pattern.queries], lambda bond: bond)
+    return _write([f"[{query}]" for query in pattern.queries], pattern.edges)
 
 
-def _write(pattern: Pattern, atoms: list[str], bond_text: Callable[[str], str]) -> str:
+def _write(atoms: list[str], edges: list[tuple[int, int, str]]) -> str:
     """Walk depth first from node 0; an edge back to an earlier node becomes a ring closure."""
     bonds: list[dict[int, str]] = [{} for _ in atoms]
-    for first, second, bond in pattern.edges:
-        bonds[first][second] = bonds[second][first] = bond_text(bond)
+    for first, second, bond in edges:
+        bonds[first][second] = bonds[second][first] = bond
     tokens: list[str] = []
     token_of: dict[int, int] = {}
     ring_numbers = count(1)

@@ -29,10 +29,7 @@ def teach(features: sparse.csr_array, classes: np.ndarray, part_of: np.ndarray) 
     mean = features.mean(axis=0)
     spread = max(float(np.square(features.data, dtype=np.float64).sum() / n - mean @ mean), 1e-6)
     fits = ridge_paths(
-        features,
-        np.tile(targets[:, :-1], masks.shape[1]),
-        masks.repeat(n_classes - 1, axis=1),
-        PENALTIES * spread,
+        features, np.tile(targets[:, :-1], masks.shape[1]), masks.repeat(n_classes - 1, axis=1), PENALTIES * spread
     )
     fits = fits.reshape(len(PENALTIES), n, masks.shape[1], n_classes - 1)
     fits = np.concatenate([fits, 1 - fits.sum(axis=-1, keepdims=True)], axis=-1)
@@ -74,7 +71,6 @@ def ridge_paths(
             vector = vector - ((known @ vector[:, :, None]).transpose(0, 2, 1) @ known)[:, 0]
     projected, right = basis @ images.transpose(0, 2, 1), basis @ start[:, :, None]
     fits = [
-        np.linalg.solve(projected + penalty * np.eye(steps), right).transpose(0, 2, 1) @ images
-        for penalty in penalties
+        np.linalg.solve(projected + penalty * np.eye(steps), right).transpose(0, 2, 1) @ images for penalty in penalties
     ]
     return (np.stack(fits)[:, :, 0] + masked_means(targets.T)).transpose(0, 2, 1)

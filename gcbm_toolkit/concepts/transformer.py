@@ -58,9 +58,7 @@ class Transformer(contracts.Embedder):
         vocabulary = corpus.vocabulary(self.options.vocabulary)
         pieces, _ = self._pieces(corpus.all_sentences(vocabulary))
         # A sentence of unknown words has nothing to predict.
-        batches = [
-            tokens for _, tokens in _buckets([piece for piece in pieces if piece.max() >= _FIRST_WORD])
-        ]
+        batches = [tokens for _, tokens in _buckets([piece for piece in pieces if piece.max() >= _FIRST_WORD])]
         torch.manual_seed(seed)
         bert = self._bert(len(vocabulary)).train()
         words = bert.get_input_embeddings().weight
@@ -73,9 +71,7 @@ class Transformer(contracts.Embedder):
                 masked = (torch.rand(tokens.shape) < self.options.mask_rate) & (tokens >= _FIRST_WORD)
                 if not masked.any():
                     continue
-                states = bert(
-                    tokens.masked_fill(masked, _MASK), attention_mask=tokens != _PAD
-                ).last_hidden_state
+                states = bert(tokens.masked_fill(masked, _MASK), attention_mask=tokens != _PAD).last_hidden_state
                 loss = torch.nn.functional.cross_entropy(states[masked] @ words.T + bias, tokens[masked])
                 optimiser.zero_grad()
                 loss.backward()
@@ -117,12 +113,8 @@ class Transformer(contracts.Embedder):
     def _pieces(self, sentences: list[np.ndarray]) -> tuple[list[np.ndarray], np.ndarray]:
         """Token arrays of at most `max_length`, and the sentence that each came from."""
         most = self.options.max_length
-        cuts = [
-            (owner, start) for owner, words in enumerate(sentences) for start in range(0, len(words), most)
-        ]
-        pieces = [
-            sentences[owner][start : start + most].astype(np.int64) + _FIRST_WORD for owner, start in cuts
-        ]
+        cuts = [(owner, start) for owner, words in enumerate(sentences) for start in range(0, len(words), most)]
+        pieces = [sentences[owner][start : start + most].astype(np.int64) + _FIRST_WORD for owner, start in cuts]
         return pieces, np.array([owner for owner, _ in cuts], dtype=np.int64)
 
 

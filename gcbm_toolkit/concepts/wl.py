@@ -96,15 +96,12 @@ class Subtrees(Occurrences):
         if self.level == 0:
             if name == "*":
                 return f"any {noun} (size)"
-            return (
-                f"node of degree {name}"
-                if name.isdigit() and self.graphs.kind == "unlabelled"
-                else f"{noun} {name}"
-            )
+            return f"node of degree {name}" if name.isdigit() and self.graphs.kind == "unlabelled" else f"{noun} {name}"
         if name == "*" and self.level == 1:
             return f"{noun} of degree {self.graphs.degrees[index]}"
         if molecule:
-            return f"{pattern_text(self.pattern(index))} (radius {self.level})"
+            skeleton = "skeleton " if name == "*" or (name.endswith("R") and name.startswith("D")) else ""
+            return f"{skeleton}{pattern_text(self.pattern(index))} (radius {self.level})"
         return encoding(self.graphs, self.labels, int(index), self.level, self.use_edges)
 
 

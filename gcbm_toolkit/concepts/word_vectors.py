@@ -42,10 +42,7 @@ class GloVe(StaticEmbedder):
         optimiser = torch.optim.Adagrad([tables], lr=options.lr)
         for _ in range(options.epochs):
             for chosen in torch.randperm(len(counts), generator=random).chunk(max(8, len(counts) // 8192)):
-                word, context = (
-                    tables[0].index_select(0, rows[chosen]),
-                    tables[1].index_select(0, columns[chosen]),
-                )
+                word, context = (tables[0].index_select(0, rows[chosen]), tables[1].index_select(0, columns[chosen]))
                 fitted = (word[:, :-1] * context[:, :-1]).sum(dim=1) + word[:, -1] + context[:, -1]
                 optimiser.zero_grad()
                 (weights[chosen] * (fitted - targets[chosen]).square()).sum().backward()
@@ -61,9 +58,7 @@ def cooccurrence(sentences: list[np.ndarray], size: int, window: int) -> sparse.
     for distance in range(1, window + 1):
         left, right = words[:-distance], words[distance:]
         kept = (owners[:-distance] == owners[distance:]) & (left >= 0) & (right >= 0)
-        total += sparse.csr_array(
-            (np.full(kept.sum(), 1 / distance), (left[kept], right[kept])), (size, size)
-        )
+        total += sparse.csr_array((np.full(kept.sum(), 1 / distance), (left[kept], right[kept])), (size, size))
     return (total + total.T).tocoo()
 
 
@@ -78,9 +73,7 @@ class Word2Vec(StaticEmbedder):
     def word_vectors(self, corpus: Corpus, vocabulary: np.ndarray, seed: int) -> np.ndarray:
         from gensim import models
 
-        sentences = [
-            [str(word) for word in sentence[sentence >= 0]] for sentence in corpus.all_sentences(vocabulary)
-        ]
+        sentences = [[str(word) for word in sentence[sentence >= 0]] for sentence in corpus.all_sentences(vocabulary)]
         options = self.options
         # More than one worker would make the result depend on timing.
         model = models.Word2Vec(

@@ -23,10 +23,7 @@ class Bundle:
     def save(self, path: str | Path, compress: bool = False) -> None:
         """Write a zip of JSON and safetensors, atomically. Equal bundles give equal bytes."""
         arrays = {name: np.array(array, order="C") for name, array in self.arrays.items()}
-        members = {
-            VALUES_NAME: json.dumps(self.values, indent=1).encode(),
-            ARRAYS_NAME: safetensors.numpy.save(arrays),
-        }
+        members = {VALUES_NAME: json.dumps(self.values, indent=1).encode(), ARRAYS_NAME: safetensors.numpy.save(arrays)}
         with atomic_path(path) as scratch, zipfile.ZipFile(scratch, "w") as archive:
             for name, content in members.items():
                 archive.writestr(
@@ -37,9 +34,7 @@ class Bundle:
     def load(cls, path: str | Path) -> "Bundle":
         with zipfile.ZipFile(path) as archive:
             UNPACKED_BYTES.check(sum(member.file_size for member in archive.infolist()), str(path))
-            return cls(
-                json.loads(archive.read(VALUES_NAME)), safetensors.numpy.load(archive.read(ARRAYS_NAME))
-            )
+            return cls(json.loads(archive.read(VALUES_NAME)), safetensors.numpy.load(archive.read(ARRAYS_NAME)))
 
 
 def prefixed(prefix: str, arrays: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
@@ -47,8 +42,4 @@ def prefixed(prefix: str, arrays: dict[str, np.ndarray]) -> dict[str, np.ndarray
 
 
 def under(prefix: str, arrays: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
-    return {
-        name.removeprefix(f"{prefix}/"): array
-        for name, array in arrays.items()
-        if name.startswith(f"{prefix}/")
-    }
+    return {name.removeprefix(f"{prefix}/"): array for name, array in arrays.items() if name.startswith(f"{prefix}/")}

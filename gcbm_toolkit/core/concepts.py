@@ -1,6 +1,6 @@
 """Chosen concepts, and the sparse table of counts that they are chosen from."""
 
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from typing import Any
 
 import numpy as np
@@ -20,6 +20,8 @@ class Concept:
     # The number of training graphs in which it holds, and of other concepts with the very same counts.
     support: int = 0
     twins: int = 0
+    # The support by class index, written as text.
+    support_by_class: dict[str, int] = field(default_factory=dict, hash=False)
     # Its information gain on the training graphs, in bits.
     gain: float = 0.0
     description: str = ""

@@ -15,8 +15,8 @@ from gcbm_toolkit.errors import ConfigError, unknown
 
 
 class NetworkConfig(Options):
-    width: int = Field(64, ge=1)
-    dropout: float = Field(0.2, ge=0, lt=1)
+    width: int = Field(default=64, ge=1)
+    dropout: float = Field(default=0.2, ge=0, lt=1)
     fold: Literal["auto", "always", "never"] = "auto"
     engine: Literal["auto", "dgl", "torch"] = "auto"
 
@@ -24,30 +24,30 @@ class NetworkConfig(Options):
 class TrainConfig(Options):
     scheme: Literal["joint", "sequential", "independent"] = "joint"
     supervision: Literal["graph", "node"] = "graph"
-    batch_size: int = Field(256, ge=1)
-    lr: float = Field(0.01, gt=0)
-    weight_decay: float = Field(0.0, ge=0)
-    lambda_c: float = Field(0.015, ge=0)
-    lambda_r: float = Field(0.001, ge=0)
-    clip: float = Field(2.0, gt=0)
+    batch_size: int = Field(default=256, ge=1)
+    lr: float = Field(default=0.01, gt=0)
+    weight_decay: float = Field(default=0.0, ge=0)
+    lambda_c: float = Field(default=0.015, ge=0)
+    lambda_r: float = Field(default=0.001, ge=0)
+    clip: float = Field(default=2.0, gt=0)
     schedule: Literal["plateau", "one-cycle"] = "plateau"
-    lr_factor: float = Field(0.5, gt=0, lt=1)
-    lr_patience: int = Field(20, ge=0)
-    lr_cooldown: int = Field(0, ge=0)
-    average: float = Field(0.9, ge=0, lt=1)
-    validation: float = Field(0.1, gt=0, lt=1)
+    lr_factor: float = Field(default=0.5, gt=0, lt=1)
+    lr_patience: int = Field(default=20, ge=0)
+    lr_cooldown: int = Field(default=0, ge=0)
+    average: float = Field(default=0.9, ge=0, lt=1)
+    validation: float = Field(default=0.1, gt=0, lt=1)
 
 
 class RuleConfig(Options):
     # The inverse strength of the penalty; 0 has it chosen inside the training graphs.
-    c: float = Field(0.0, ge=0)
+    c: float = Field(default=0.0, ge=0)
 
 
 class DecisionConfig(Options):
     class_weight: Literal["none", "balanced"] = "none"
     calibrate: bool = False
     threshold: Literal["mcc", "balanced_accuracy"] | float = 0.5
-    validation: float = Field(0.2, gt=0, lt=1)
+    validation: float = Field(default=0.2, gt=0, lt=1)
 
     @property
     def needs_validation(self) -> bool:
@@ -60,16 +60,16 @@ class Config(Options):
     preset: str = DEFAULT_PRESET
     model: Literal["bottleneck", "gnn", "wl-svm", "forest"] = "bottleneck"
     backbone: str = "gin"
-    extractors: list[str] = Field(["wl-subtree"], min_length=1)
+    extractors: list[str] = Field(default=["wl-subtree"], min_length=1)
     selector: str = "information-gain"
     embedder: str = "transformer"
-    height: int = Field(4, ge=1, le=12)
-    concepts: int = Field(64, ge=0)
-    max_concepts: int = Field(0, ge=0)
+    height: int = Field(default=4, ge=1, le=12)
+    concepts: int = Field(default=64, ge=0)
+    max_concepts: int = Field(default=0, ge=0)
     thresholds: bool = False
-    epochs: int = Field(300, ge=1)
-    patience: int = Field(30, ge=0)
-    seed: int = Field(0, ge=0, lt=2**32)
+    epochs: int = Field(default=300, ge=1)
+    patience: int = Field(default=30, ge=0)
+    seed: int = Field(default=0, ge=0, lt=2**32)
     network: NetworkConfig = NetworkConfig()
     train: TrainConfig = TrainConfig()
     rule: RuleConfig = RuleConfig()
@@ -114,18 +114,11 @@ def resolve(*layers: dict[str, Any], spare_options: bool = False) -> Config:
         raise ConfigError(unknown("preset", str(preset), PRESETS))
     pairs = [pair for layer in layers for pair in _flattened(layer)]
     own = [(key, value) for key, value in pairs if not _option_owner(key)]
-    own = [
-        ("extractors", _listed(value)) if key in ("extractor", "extractors") else (key, value)
-        for key, value in own
-    ]
+    own = [("extractors", _listed(value)) if key in ("extractor", "extractors") else (key, value) for key, value in own]
     config = Config.checked(_merged(PRESETS[preset], _nested(own)))
 
     used = config.components()
-    for kind, name in [
-        ("backbone", config.backbone),
-        ("selector", config.selector),
-        ("embedder", config.embedder),
-    ]:
+    for kind, name in [("backbone", config.backbone), ("selector", config.selector), ("embedder", config.embedder)]:
         if name not in registry.REGISTRIES[kind].names():
             registry.REGISTRIES[kind].get(name)
     options = {name: dict(config.options.get(name, {})) for _, name in used}
@@ -133,9 +126,7 @@ def resolve(*layers: dict[str, Any], spare_options: bool = False) -> Config:
         if owner := _option_owner(key):
             names = [name for kind, name in used if owner in (kind, name)]
             if len(names) > 1:
-                raise ConfigError(
-                    f"{key} could be meant for {' or '.join(names)}. Put the name before the dot."
-                )
+                raise ConfigError(f"{key} could be meant for {' or '.join(names)}. Put the name before the dot.")
             # A saved config lists the options of its components, and a flag may have replaced one of those.
             if not names and not spare_options and not key.startswith("options."):
                 raise ConfigError(f"{key} sets an option of {owner!r}, which this configuration doesn't use.")
@@ -146,9 +137,7 @@ def resolve(*layers: dict[str, Any], spare_options: bool = False) -> Config:
         if kind != "backbone" or options[name] or name not in registry.backbones.builtin:
             declared = registry.REGISTRIES[kind].get(name).Options
             options[name] = declared.checked(options[name], name).model_dump(mode="json")
-    config = config.model_copy(
-        update={"options": options, "extractors": list(dict.fromkeys(config.extractors))}
-    )
+    config = config.model_copy(update={"options": options, "extractors": list(dict.fromkeys(config.extractors))})
     _check_combination(config)
     return config
 
@@ -158,15 +147,11 @@ def _check_combination(config: Config) -> None:
     if isinstance(threshold, float) and not 0 < threshold < 1:
         raise ConfigError(f"decision.threshold must lie between 0 and 1, not {threshold}.")
     if config.model == "gnn" and config.backbone == "exact":
-        raise ConfigError(
-            "The plain GNN needs a network, and the backbone 'exact' is none. Try --backbone gin."
-        )
+        raise ConfigError("The plain GNN needs a network, and the backbone 'exact' is none. Try --backbone gin.")
     if config.model != "bottleneck":
         return
     if not config.concepts and not config.max_concepts:
-        raise ConfigError(
-            "There is no budget for concepts. Give --concepts or --max-concepts a value above 0."
-        )
+        raise ConfigError("There is no budget for concepts. Give --concepts or --max-concepts a value above 0.")
     if config.has_network and config.train.supervision == "node":
         if not registry.embedders.get(config.embedder).counts_only:
             raise ConfigError(
@@ -185,10 +170,7 @@ def _option_owner(key: str) -> str | None:
     section, dot, _ = key.removeprefix("options.").partition(".")
     if not dot or section in ("network", "train", "rule", "decision"):
         return None
-    known = [
-        *registry.REGISTRIES,
-        *(name for entry in registry.REGISTRIES.values() for name in entry.names()),
-    ]
+    known = [*registry.REGISTRIES, *(name for entry in registry.REGISTRIES.values() for name in entry.names())]
     if section not in known and not key.startswith("options."):
         raise ConfigError(unknown("section", section, ["network", "train", "rule", "decision", *known]))
     return section

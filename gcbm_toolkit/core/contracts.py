@@ -36,9 +36,7 @@ class Options(BaseModel):
             for part in path[:-1]:
                 owner = owner.model_fields[part].annotation
             prefix = name.removesuffix(path[-1])
-            raise ConfigError(
-                unknown("option", name, [prefix + key for key in owner.model_fields])
-            ) from error
+            raise ConfigError(unknown("option", name, [prefix + key for key in owner.model_fields])) from error
 
 
 class Component:
@@ -78,9 +76,7 @@ class Selector(Component, ABC):
     wants_distinct: ClassVar[bool] = False
 
     @abstractmethod
-    def select(
-        self, counts: sparse.csc_array, classes: np.ndarray, budget: int, seed: int
-    ) -> np.ndarray | Selection:
+    def select(self, counts: sparse.csc_array, classes: np.ndarray, budget: int, seed: int) -> np.ndarray | Selection:
         """Return up to `budget` columns, best first. Break ties towards the earlier column."""
 
 

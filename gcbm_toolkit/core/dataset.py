@@ -105,9 +105,7 @@ class Dataset:
             return None
         if len(self.tasks) == 1:
             return np.array(self.tasks[0].classes)[self.tasks[0].y]
-        return np.stack(
-            [np.array([*task.classes, None], dtype=object)[task.y] for task in self.tasks], axis=1
-        )
+        return np.stack([np.array([*task.classes, None], dtype=object)[task.y] for task in self.tasks], axis=1)
 
     def column(self, name: str) -> list[str]:
         return self.columns[find_column(name, list(self.columns))]

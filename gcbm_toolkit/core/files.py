@@ -41,10 +41,7 @@ def atomic_path(path: str | Path) -> Iterator[Path]:
 
 @contextmanager
 def atomic_text(path: str | Path) -> Iterator[IO[str]]:
-    with (
-        atomic_path(path) as scratch,
-        open(scratch, "w", encoding="utf-8", errors="replace", newline="") as file,
-    ):
+    with atomic_path(path) as scratch, open(scratch, "w", encoding="utf-8", errors="replace", newline="") as file:
         yield file
 
 
@@ -55,11 +52,7 @@ def write_text(path: str | Path, text: str) -> None:
 
 def spreadsheet_safe(cell: object) -> object:
     """Put an apostrophe before text that a spreadsheet would run as a formula."""
-    if (
-        isinstance(cell, str)
-        and cell.lstrip()[:1] in tuple("=+-@")
-        and not _PLAIN_NUMBER.fullmatch(cell.strip())
-    ):
+    if isinstance(cell, str) and cell.lstrip()[:1] in tuple("=+-@") and not _PLAIN_NUMBER.fullmatch(cell.strip()):
         return f"'{cell}"
     return cell
 

@@ -1,5 +1,6 @@
 """All graphs of a data set in one CSR adjacency."""
 
+import itertools
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -178,7 +179,7 @@ class GraphSet:
         """Consecutive parts of bounded size, so that work on them stays in cache and memory."""
         load = self.offsets[:-1] / most_nodes + self.indptr[self.offsets[:-1]] / most_arcs
         cuts = [0, *(np.flatnonzero(np.diff(load.astype(np.int64))) + 1), len(self)]
-        for start, stop in zip(cuts, cuts[1:], strict=False):
+        for start, stop in itertools.pairwise(cuts):
             yield self if len(cuts) == 2 else self[start:stop]
 
     def refinements(self, colours: np.ndarray, height: int, use_edges: bool = False) -> list[np.ndarray]:

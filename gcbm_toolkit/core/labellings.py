@@ -52,6 +52,4 @@ def _skeleton(graphs: GraphSet) -> Labels:
 def _binned(degrees: np.ndarray, edges: np.ndarray) -> Labels:
     bins = Labels.of(np.searchsorted(edges, degrees, side="right") - 1)
     spans = [(edges[int(value)], edges[int(value) + 1] - 1) for value in bins.values]
-    return replace(
-        bins, values=tuple(f"deg{low}" if low == high else f"deg{low}-{high}" for low, high in spans)
-    )
+    return replace(bins, values=tuple(f"deg{low}" if low == high else f"deg{low}-{high}" for low, high in spans))

@@ -93,9 +93,7 @@ class Occurrences:
         """Nodes by columns: non-zero where a node is a member of `indices[i]`, in column `columns[i]`."""
         members = [self.members(index) for index in indices]
         nodes = np.concatenate([np.empty(0, dtype=np.int64), *members])
-        return tally(
-            nodes, np.repeat(columns, [len(group) for group in members]), (self.graphs.n_nodes, n_columns)
-        )
+        return tally(nodes, np.repeat(columns, [len(group) for group in members]), (self.graphs.n_nodes, n_columns))
 
     def describe(self, index: int) -> str:
         key = int(self.keys[index])

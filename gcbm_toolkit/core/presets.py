@@ -15,11 +15,7 @@ _RICH_CONCEPTS: dict[str, Any] = {
     "patience": 0,
     "train": {"scheme": "independent", "supervision": "node", "batch_size": 64, "schedule": "one-cycle"},
     "options": {
-        "wl-subtree": {
-            "min_height": 0,
-            "edge_labels": True,
-            "labellings": ["label", "coarse", "degree", "any"],
-        }
+        "wl-subtree": {"min_height": 0, "edge_labels": True, "labellings": ["label", "coarse", "degree", "any"]}
     },
 }
 _ALL_SUBTREES: dict[str, Any] = {"options": {"wl-subtree": {"min_height": 0}}}

@@ -36,9 +36,7 @@ def as_molecule(graphs: GraphSet, index: int) -> Any | None:
     molecule = Chem.RWMol()
     for symbol in symbols:
         molecule.AddAtom(Chem.Atom(symbol))
-    for arc, (first, second) in enumerate(
-        zip(graph.arc_sources().tolist(), graph.indices.tolist(), strict=True)
-    ):
+    for arc, (first, second) in enumerate(zip(graph.arc_sources().tolist(), graph.indices.tolist(), strict=True)):
         if (bond := bond_type(edges.name(arc))) is None:
             return None
         if first < second:
@@ -49,11 +47,7 @@ def as_molecule(graphs: GraphSet, index: int) -> Any | None:
             atom.SetFormalCharge(1)
             for bond in atom.GetBonds():
                 other = bond.GetOtherAtom(atom)
-                if (
-                    other.GetSymbol() == "O"
-                    and other.GetDegree() == 1
-                    and bond.GetBondType() == Chem.BondType.SINGLE
-                ):
+                if other.GetSymbol() == "O" and other.GetDegree() == 1 and bond.GetBondType() == Chem.BondType.SINGLE:
                     other.SetFormalCharge(-1)
     molecule.UpdatePropertyCache(strict=False)
     Chem.GetSymmSSSR(molecule)

@@ -28,14 +28,7 @@ def tidy(cell: str) -> str:
     """Without padding, and with look-alike characters in their plain form."""
     if not cell.isascii():
         cell = unicodedata.normalize("NFKC", cell)
-        for fancy, plain in (
-            ("−", "-"),
-            ("≤", "<="),
-            ("≥", ">="),
-            ("’", "'"),
-            ("\u200b", ""),
-            ("\ufeff", ""),
-        ):
+        for fancy, plain in (("−", "-"), ("≤", "<="), ("≥", ">="), ("’", "'"), ("\u200b", ""), ("\ufeff", "")):
             cell = cell.replace(fancy, plain)
     return " ".join(cell.split())
 
@@ -63,13 +56,9 @@ def decimal_mark(cells: Iterable[str], where: str, comma_locale: bool = False) -
         elif "." in digits and comma_locale:
             doubtful = cell
     if len(marks) > 1:
-        raise DataError(
-            f"{where} mixes decimal points and decimal commas. Make it use one, or pass --decimal."
-        )
+        raise DataError(f"{where} mixes decimal points and decimal commas. Make it use one, or pass --decimal.")
     if doubtful and not marks:
-        raise DataError(
-            f"{where}: {doubtful!r} may hold decimals or thousands. Pass --decimal ',' or --decimal '.'"
-        )
+        raise DataError(f"{where}: {doubtful!r} may hold decimals or thousands. Pass --decimal ',' or --decimal '.'")
     return marks.pop() if marks else "."
 
 

@@ -24,11 +24,7 @@ class GraphMLReader(Reader):
     def read(self, path: Path, options: ReadOptions) -> Iterator[Records]:
         from networkx.readwrite import graphml
 
-        files = (
-            sorted(file for file in path.iterdir() if suffix_of(file) == ".graphml")
-            if path.is_dir()
-            else [path]
-        )
+        files = sorted(file for file in path.iterdir() if suffix_of(file) == ".graphml") if path.is_dir() else [path]
         raws, attributes = [], []
         for file in files:
             content = io.BytesIO(read_bytes(file))
@@ -54,9 +50,7 @@ class NodeLinkReader(Reader):
     def read(self, path: Path, options: ReadOptions) -> Iterator[Records]:
         with open_text(path, options.encoding) as file:
             items = _graph_objects(file.read().lstrip("\ufeff"), path)
-        yield _records(
-            [_from_node_link(item) for item in items], [_attributes(item) for item in items], options
-        )
+        yield _records([_from_node_link(item) for item in items], [_attributes(item) for item in items], options)
 
 
 def _graph_objects(text: str, path: Path) -> list:
@@ -97,11 +91,7 @@ def _from_node_link(item: Any) -> RawGraph | str:
 
 def _attributes(item: Any) -> dict:
     inner = _folded(item).get("graph")
-    outer = (
-        {k: v for k, v in item.items() if k.casefold() not in ("directed", "multigraph")}
-        if _folded(item)
-        else {}
-    )
+    outer = {k: v for k, v in item.items() if k.casefold() not in ("directed", "multigraph")} if _folded(item) else {}
     return {**outer, **(inner if isinstance(inner, dict) else {})}
 
 

@@ -33,9 +33,7 @@ def infection_data(n_graphs: int = 1000, seed: int = 0) -> Infection:
         edges.append(start + pairs[:, random.random(pairs.shape[1]) < _MEAN_DEGREE / (size - 1)])
     state, noise = np.concatenate(states), random.random(sizes.sum()) < 0.5
     sources, targets = np.hstack(edges)
-    graphs = GraphSet.from_edges(
-        sizes, sources, targets, Labels.of(np.char.add(state, np.where(noise, "|1", "|0")))
-    )
+    graphs = GraphSet.from_edges(sizes, sources, targets, Labels.of(np.char.add(state, np.where(noise, "|1", "|0"))))
     exposed = graphs.adjacency() @ (state == "infected") > 0
     concepts = {
         "Immune": state == "immune",

@@ -10,16 +10,7 @@ from gcbm_toolkit.core.dataset import ReadOptions, Records, Task, find_column
 from gcbm_toolkit.data.cells import Measurement, decimal_mark, is_missing, measurement, tidy
 from gcbm_toolkit.errors import DataError, listing, unknown
 
-_LABEL_NAMES = {
-    "label",
-    "labels",
-    "class",
-    "y",
-    "target",
-    "outcome",
-    "graph_label",
-    "pubchem_activity_outcome",
-}
+_LABEL_NAMES = {"label", "labels", "class", "y", "target", "outcome", "graph_label", "pubchem_activity_outcome"}
 _NOT_LABELS = re.compile(
     r"(^|[\W_])(id|[sc]id|name|title|file|cas|index|num|no|split|set|fold|units?|relation|qualifier|tag)$|^column_1$",
     re.IGNORECASE,
@@ -31,9 +22,7 @@ _COMPARE = {"<": operator.lt, "<=": operator.le, ">": operator.gt, ">=": operato
 MOST_CLASSES = 20
 
 
-def label_columns(
-    columns: dict[str, list[str]], reserved: tuple[str, ...], options: ReadOptions
-) -> list[str]:
+def label_columns(columns: dict[str, list[str]], reserved: tuple[str, ...], options: ReadOptions) -> list[str]:
     """The columns that the user named or, where there is no doubt, the one that holds the labels."""
     if options.labels:
         return list(dict.fromkeys(find_column(name, list(columns)) for name in options.labels))
@@ -76,9 +65,7 @@ def make_task(
         if cell.casefold() in _NO_VERDICT or (is_missing(cell) and not _is_class(cell, spellings)):
             faults[row] = f"{name} is {cell!r}, which is no verdict" if cell else f"{name} is blank"
     known = {row: cell for row, cell in enumerate(cells) if row not in faults}
-    decimal = options.decimal or decimal_mark(
-        dict.fromkeys(known.values()), f"Column {name!r}", source.comma_locale
-    )
+    decimal = options.decimal or decimal_mark(dict.fromkeys(known.values()), f"Column {name!r}", source.comma_locale)
     if options.threshold:
         verdicts = _thresholded(name, known, columns, decimal, options.threshold, faults)
         classes, positive = ["negative", "positive"], 1
@@ -88,9 +75,7 @@ def make_task(
         if options.positive is not None:
             chosen = _find_class(options.positive, classes)
             if len(classes) > 2:
-                verdicts = {
-                    row: chosen if value == chosen else f"not {chosen}" for row, value in verdicts.items()
-                }
+                verdicts = {row: chosen if value == chosen else f"not {chosen}" for row, value in verdicts.items()}
                 classes = [f"not {chosen}", chosen]
             positive = classes.index(chosen)
         else:
@@ -118,9 +103,7 @@ def positive_class(classes: list[str]) -> int:
     folded = [name.casefold() for name in classes]
     for index, name in enumerate(folded):
         if name in _POSITIVE or any(
-            _NEGATION.fullmatch(other.removesuffix(name))
-            for other in folded
-            if other != name and other.endswith(name)
+            _NEGATION.fullmatch(other.removesuffix(name)) for other in folded if other != name and other.endswith(name)
         ):
             return index
     return len(classes) - 1
@@ -142,11 +125,7 @@ def _named_classes(name: str, known: dict[int, str], decimal: str, benchmark: bo
     merged = {}
     for cell, _ in uses.most_common():
         number = numbers.get(cell)
-        shown = (
-            str(int(number.value))
-            if number and number.relation == "=" and number.value.is_integer()
-            else cell
-        )
+        shown = str(int(number.value)) if number and number.relation == "=" and number.value.is_integer() else cell
         merged[cell] = usual.setdefault(shown.casefold(), shown)
     too_many = len(usual) > _most_classes(len(known)) and not benchmark
     if 2 * len(numbers) > len(uses):
@@ -173,14 +152,10 @@ def _thresholded(
 ) -> dict[int, str]:
     rule = measurement(tidy(threshold))
     if rule is None or rule.relation not in _COMPARE:
-        raise DataError(
-            f"--threshold takes a comparison and a number, such as '<1000' or '>=6.5', not {threshold!r}."
-        )
+        raise DataError(f"--threshold takes a comparison and a number, such as '<1000' or '>=6.5', not {threshold!r}.")
     units = _companion(name, columns, ("units", "unit"))
     if units and len(found := {tidy(units[row]) for row in known if not is_missing(units[row])}) > 1:
-        raise DataError(
-            f"Column {name!r} mixes the units {listing(sorted(found))}. Convert them to one first."
-        )
+        raise DataError(f"Column {name!r} mixes the units {listing(sorted(found))}. Convert them to one first.")
     relations = _companion(name, columns, ("relation", "qualifier", "operator"))
     verdicts = {}
     for row, cell in known.items():

@@ -108,12 +108,8 @@ def _with_tasks(dataset: Dataset, source: Records, faults: dict[int, str] | None
         return dataset
     if not options.labels and len(set(source.columns) - set(source.reserved)) > 1:
         log.info(f"Labels come from the column {names[0]!r}.")
-    made: list[tuple[Task, dict[int, str]]] = [
-        make_task(name, dataset.columns, source, options) for name in names
-    ]
-    dataset = replace(
-        dataset, tasks=[task for task, _ in made], options=replace(options, labels=tuple(names))
-    )
+    made: list[tuple[Task, dict[int, str]]] = [make_task(name, dataset.columns, source, options) for name in names]
+    dataset = replace(dataset, tasks=[task for task, _ in made], options=replace(options, labels=tuple(names)))
     if faults is None:
         return dataset
     usable = np.any([task.y >= 0 for task, _ in made], axis=0)
@@ -124,9 +120,7 @@ def _with_tasks(dataset: Dataset, source: Records, faults: dict[int, str] | None
 
 def _ids(columns: dict[str, list[str]], rows: np.ndarray) -> list[str]:
     """The file's own identifiers, or else row numbers from 1."""
-    named = (
-        cells for pattern in _ID_NAMES for name, cells in columns.items() if re.fullmatch(pattern, name, re.I)
-    )
+    named = (cells for pattern in _ID_NAMES for name, cells in columns.items() if re.fullmatch(pattern, name, re.I))
     given = next((cells for cells in named if 2 * len(set(cells)) > len(cells)), [""] * len(rows))
     return [cell.strip() or str(row + 1) for cell, row in zip(given, rows, strict=True)]
 
@@ -134,6 +128,4 @@ def _ids(columns: dict[str, list[str]], rows: np.ndarray) -> list[str]:
 def _renamed(graphs: GraphSet, names: dict[str, str]) -> GraphSet:
     if not names:
         return graphs
-    return replace(
-        graphs, node_labels=replace(graphs.node_labels, names={**graphs.node_labels.names, **names})
-    )
+    return replace(graphs, node_labels=replace(graphs.node_labels, names={**graphs.node_labels.names, **names}))

@@ -105,15 +105,9 @@ def _sdf_parts(lines: list[str]) -> tuple[str, dict[str, str], str | None]:
     """A record's mol block, its title and fields, and what is wrong with it."""
     ends = [index for index, line in enumerate(lines) if line.split() == ["M", "END"]]
     if len(ends) != 1:
-        return (
-            "",
-            {"title": lines[0]},
-            "two structures with no $$$$ between them" if ends else "no M  END line",
-        )
+        return ("", {"title": lines[0]}, "two structures with no $$$$ between them" if ends else "no M  END line")
     # Editors add and strip blank lines, so the header is counted back from the line of counts.
-    counts = next(
-        (i for i, line in enumerate(lines[: ends[0]]) if line.upper().endswith(("V2000", "V3000"))), 3
-    )
+    counts = next((i for i, line in enumerate(lines[: ends[0]]) if line.upper().endswith(("V2000", "V3000"))), 3)
     header = [""] * 3 + lines[:counts]
     fields: dict[str, list[str]] = {}
     value = None
@@ -124,8 +118,4 @@ def _sdf_parts(lines: list[str]) -> tuple[str, dict[str, str], str | None]:
         elif line and value is not None:
             value.append(line)
     block = "\n".join(["", header[-2], "", *lines[counts : ends[0] + 1], ""])
-    return (
-        block,
-        {"title": header[-3].strip(), **{name: "\n".join(text) for name, text in fields.items()}},
-        None,
-    )
+    return (block, {"title": header[-3].strip(), **{name: "\n".join(text) for name, text in fields.items()}}, None)

@@ -17,12 +17,7 @@ from gcbm_toolkit.data.cells import is_missing
 
 _CXSMILES = re.compile(r"\S+\s+\|[^|]*\|")
 _ATOM_TOKEN = re.compile(r"\[[^\]]*\]|Cl|Br|[A-Za-z*]")
-_BOND_CODES = {
-    Chem.BondType.SINGLE: 0,
-    Chem.BondType.DOUBLE: 1,
-    Chem.BondType.TRIPLE: 2,
-    Chem.BondType.AROMATIC: 3,
-}
+_BOND_CODES = {Chem.BondType.SINGLE: 0, Chem.BondType.DOUBLE: 1, Chem.BondType.TRIPLE: 2, Chem.BondType.AROMATIC: 3}
 
 
 class Unusable(Exception):
@@ -111,23 +106,21 @@ def parse_molecules(
             bond_counts.append(molecule.GetNumBonds())
             for atom in map(molecule.GetAtomWithIdx, range(sizes[-1])):
                 traits = (
-                    atom.GetSymbol(), atom.GetIsAromatic(), atom.GetTotalNumHs(), atom.GetFormalCharge(), atom.IsInRing()
-                )  # fmt: skip
+                    atom.GetSymbol(),
+                    atom.GetIsAromatic(),
+                    atom.GetTotalNumHs(),
+                    atom.GetFormalCharge(),
+                    atom.IsInRing(),
+                )
                 codes.append(code_of.setdefault(traits, len(code_of)))
             for bond in map(molecule.GetBondWithIdx, range(bond_counts[-1])):
-                bonds.append(
-                    (bond.GetBeginAtomIdx(), bond.GetEndAtomIdx(), _BOND_CODES.get(bond.GetBondType(), 4))
-                )
+                bonds.append((bond.GetBeginAtomIdx(), bond.GetEndAtomIdx(), _BOND_CODES.get(bond.GetBondType(), 4)))
             packed.append(molecule.ToBinary())
     table = np.array(bonds, dtype=np.int32).reshape(-1, 3)
     starts = np.repeat(offsets_of(sizes)[:-1], bond_counts)
     atoms = [Atom(*traits) for traits in code_of]
     labels = Labels(
-        np.array(codes, dtype=np.int32),
-        tuple(atom.label for atom in atoms),
-        {atom.label: atom.name for atom in atoms},
+        np.array(codes, dtype=np.int32), tuple(atom.label for atom in atoms), {atom.label: atom.name for atom in atoms}
     )
-    graphs = GraphSet.from_edges(
-        sizes, table[:, 0] + starts, table[:, 1] + starts, labels, Labels(table[:, 2], BONDS)
-    )
+    graphs = GraphSet.from_edges(sizes, table[:, 0] + starts, table[:, 1] + starts, labels, Labels(table[:, 2], BONDS))
     return replace(graphs, kind="molecule", packed_molecules=tuple(packed)), faults

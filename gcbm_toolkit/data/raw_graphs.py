@@ -14,19 +14,7 @@ from gcbm_toolkit.data.cells import plain_label
 from gcbm_toolkit.errors import DataError, listing, unknown
 
 UNUSED_ATTRIBUTES = "Continuous node attributes go unused. --bin-attributes WIDTH turns them into labels."
-_NODE_NAMES = (
-    "label",
-    "labels",
-    "node_label",
-    "node_labels",
-    "element",
-    "atom",
-    "symbol",
-    "type",
-    "x",
-    "feat",
-    "attr",
-)
+_NODE_NAMES = ("label", "labels", "node_label", "node_labels", "element", "atom", "symbol", "type", "x", "feat", "attr")
 _EDGE_NAMES = (
     "label",
     "labels",
@@ -59,12 +47,7 @@ class RawGraph:
         if strangers := [end for edge in edges for end in edge[:2] if end not in place]:
             raise DataError(f"an edge names the node {strangers[0]!r}, which is not listed")
         pairs = np.array([(place[first], place[second]) for first, second, _ in edges], dtype=np.int64)
-        return cls(
-            len(nodes),
-            pairs.reshape(-1, 2),
-            _by_name([n[-1] for n in nodes]),
-            _by_name([e[-1] for e in edges]),
-        )
+        return cls(len(nodes), pairs.reshape(-1, 2), _by_name([n[-1] for n in nodes]), _by_name([e[-1] for e in edges]))
 
 
 def _by_name(records: list[dict]) -> dict[str, list]:
@@ -72,16 +55,12 @@ def _by_name(records: list[dict]) -> dict[str, list]:
     return {name: [record.get(name) for record in folded] for name in {name: 0 for r in folded for name in r}}
 
 
-def assemble(
-    raws: Sequence[RawGraph | str], options: ReadOptions
-) -> tuple[GraphSet, dict[int, str], list[str]]:
+def assemble(raws: Sequence[RawGraph | str], options: ReadOptions) -> tuple[GraphSet, dict[int, str], list[str]]:
     """The usable graphs, by index why each other one isn't (a string is such a cause), and notes."""
     faults = {index: raw for index, raw in enumerate(raws) if isinstance(raw, str)}
     whole = {index: raw for index, raw in enumerate(raws) if isinstance(raw, RawGraph)}
     present = list({name: 0 for raw in whole.values() for name in raw.node_data})
-    continuous = [
-        name for name in present if any(_is_continuous(r.node_data.get(name, [])) for r in whole.values())
-    ]
+    continuous = [name for name in present if any(_is_continuous(r.node_data.get(name, [])) for r in whole.values())]
     node_name = next((name for name in _NODE_NAMES if name in present and name not in continuous), None)
     if options.node_label:
         node_name = options.node_label.casefold()
@@ -93,17 +72,13 @@ def assemble(
     if continuous and not options.bin_attributes:
         notes.append(UNUSED_ATTRIBUTES)
     if not node_name and (others := [name for name in present if name not in continuous]):
-        notes.append(
-            f"Nodes are labelled by degree. To use one of {listing(others)}, pass --node-label NAME."
-        )
+        notes.append(f"Nodes are labelled by degree. To use one of {listing(others)}, pass --node-label NAME.")
     needed = ([node_name] if node_name else []) + (sorted(continuous) if options.bin_attributes else [])
     for index, raw in whole.items():
         GRAPH_NODES.check(raw.size, f"Graph {index + 1}")
         if not raw.size:
             faults[index] = "no nodes"
-        elif lacking := [
-            name for name in needed if any(value is None for value in raw.node_data.get(name, [None]))
-        ]:
+        elif lacking := [name for name in needed if any(value is None for value in raw.node_data.get(name, [None]))]:
             faults[index] = f"a node has no {lacking[0]!r}"
     good = [raw for index, raw in whole.items() if index not in faults]
 
@@ -132,9 +107,7 @@ def _edge_labels(raws: list[RawGraph]) -> Labels | None:
 
 
 def _is_continuous(values: list, step: float = 1.0) -> bool:
-    numbers = (
-        n for value in values for n in (value if isinstance(value, list | tuple | np.ndarray) else [value])
-    )
+    numbers = (n for value in values for n in (value if isinstance(value, list | tuple | np.ndarray) else [value]))
     return any(isinstance(number, float | np.floating) and number % step != 0 for number in numbers)
 
 

@@ -16,18 +16,7 @@ log = logging.getLogger(__name__)
 BUILTIN = "CHEMBL2321810"
 TU_URL = "https://www.chrsmrrs.com/graphkerneldatasets"
 # Only for suggestions: any other TUDataset name is downloaded just the same.
-_WELL_KNOWN = (
-    "MUTAG",
-    "PTC_MR",
-    "BZR",
-    "COX2",
-    "DHFR",
-    "PROTEINS",
-    "IMDB-BINARY",
-    "IMDB-MULTI",
-    "COLLAB",
-    "NCI1",
-)
+_WELL_KNOWN = ("MUTAG", "PTC_MR", "BZR", "COX2", "DHFR", "PROTEINS", "IMDB-BINARY", "IMDB-MULTI", "COLLAB", "NCI1")
 
 
 def locate(source: str | Path) -> Path:
@@ -84,16 +73,11 @@ def _builtin() -> Path:
 
     folder = Path(RDConfig.RDContribDir) / "FreeWilson" / "data"
     try:
-        structures = [
-            line.split() for line in (folder / f"{BUILTIN}.smi").read_text().splitlines() if line.strip()
-        ]
+        structures = [line.split() for line in (folder / f"{BUILTIN}.smi").read_text().splitlines() if line.strip()]
         activity = dict(csv.reader((folder / f"{BUILTIN}_act.csv").read_text().splitlines()))
     except OSError as error:
         raise DataError(f"This RDKit build doesn't ship {BUILTIN} ({error}). Pass --dataset.") from error
-    rows = [
-        [name, smiles, "active" if float(activity[name]) >= 6.5 else "inactive"]
-        for smiles, name in structures
-    ]
+    rows = [[name, smiles, "active" if float(activity[name]) >= 6.5 else "inactive"] for smiles, name in structures]
     target = cache_folder() / "builtin" / f"{BUILTIN}.csv"
     write_text(target, csv_text([["id", "smiles", "label"], *rows]))
     return target

@@ -35,11 +35,7 @@ class Fold:
 
 
 def make_folds(
-    dataset: Dataset,
-    split: str = "stratified",
-    folds: int = 10,
-    seed: int = 0,
-    test_size: float | None = None,
+    dataset: Dataset, split: str = "stratified", folds: int = 10, seed: int = 0, test_size: float | None = None
 ) -> list[Fold]:
     """`split` is "stratified", "scaffold", "column:NAME" or a file of folds. `test_size` asks for one split."""
     if split.startswith("column:"):
@@ -61,14 +57,9 @@ def make_folds(
         fold_of = np.where(hold_out(dataset.graphs, classes, test_size, seed), 0, -1)
     else:
         fold_of = _stratified_folds(dataset.graphs, classes, folds, seed)
-    made = [
-        Fold(np.flatnonzero(fold_of != k), np.flatnonzero(fold_of == k))
-        for k in range(1 if test_size else folds)
-    ]
+    made = [Fold(np.flatnonzero(fold_of != k), np.flatnonzero(fold_of == k)) for k in range(1 if test_size else folds)]
     if not all(len(fold.train) and len(fold.test) for fold in made):
-        raise DataError(
-            f"{dataset.name} has too few distinct graphs or scaffolds for this split. Use fewer --folds."
-        )
+        raise DataError(f"{dataset.name} has too few distinct graphs or scaffolds for this split. Use fewer --folds.")
     return made
 
 
@@ -92,11 +83,7 @@ def hold_out(graphs: GraphSet, classes: np.ndarray, share: float, seed: int) -> 
 
 def _strata(tasks: list[Task]) -> np.ndarray:
     """With several tasks, stratify on whether a graph is positive in any."""
-    return (
-        tasks[0].y
-        if len(tasks) == 1
-        else np.any([task.y == task.positive for task in tasks], axis=0).astype(int)
-    )
+    return tasks[0].y if len(tasks) == 1 else np.any([task.y == task.positive for task in tasks], axis=0).astype(int)
 
 
 def _name_small_classes(tasks: list[Task], folds: int) -> None:
@@ -155,9 +142,7 @@ def _scaffold_folds(graphs: GraphSet, folds: int, seed: int, test_size: float | 
         fold_of[rows] = sizes.argmin()
         sizes[sizes.argmin()] += len(rows)
     if sizes.min() and sizes.max() > 3 * sizes.min():
-        log.warning(
-            f"One scaffold holds {len(groups[0])} of {len(graphs)} molecules, so the folds are uneven."
-        )
+        log.warning(f"One scaffold holds {len(groups[0])} of {len(graphs)} molecules, so the folds are uneven.")
     return fold_of
 
 
@@ -176,11 +161,7 @@ def _from_column(dataset: Dataset, name: str) -> list[Fold]:
         )
     validation = np.flatnonzero(roles == "validation")
     return [
-        Fold(
-            np.flatnonzero(roles != "test"),
-            np.flatnonzero(roles == "test"),
-            validation if len(validation) else None,
-        )
+        Fold(np.flatnonzero(roles != "test"), np.flatnonzero(roles == "test"), validation if len(validation) else None)
     ]
 
 
@@ -190,13 +171,12 @@ def _from_file(dataset: Dataset, path: Path) -> list[Fold]:
 
     def found(rows: list) -> np.ndarray:
         if not all(type(row) is int and 0 <= row < n_rows for row in rows):
-            raise DataError(
-                f"{path} names positions outside 0 to {n_rows - 1}. Is it made for {dataset.name}?"
-            )
+            raise DataError(f"{path} names positions outside 0 to {n_rows - 1}. Is it made for {dataset.name}?")
         places = positions(dataset.rows, np.unique(np.array(rows, dtype=np.int64)))
         return places[places >= 0]
 
-    folds, content = [], read_bytes(path)
+    folds: list[Fold] = []
+    content = read_bytes(path)
     try:
         listed = json.loads(content)
         for entry in [listed] if isinstance(listed, dict) else listed:
@@ -205,21 +185,15 @@ def _from_file(dataset: Dataset, path: Path) -> list[Fold]:
             rest = np.setdiff1d(np.arange(len(dataset)), test)
             train = np.union1d(found(inner["train"]) if "train" in inner else rest, validation)
             if not len(test) or not len(train) or len(np.intersect1d(train, test)):
-                raise DataError(
-                    f"{path}: fold {len(folds) + 1} has an empty part, or graphs in both train and test."
-                )
+                raise DataError(f"{path}: fold {len(folds) + 1} has an empty part, or graphs in both train and test.")
             folds.append(Fold(train, test, validation if len(validation) else None))
         if not folds:
             raise ValueError("no folds")
     except DataError:
         raise
     except (ValueError, KeyError, TypeError, AttributeError, IndexError) as error:
-        raise DataError(
-            f"{path} is not a JSON list of folds, each with 'test' positions ({error!r})."
-        ) from error
-    if unused := len(dataset) - len(
-        np.unique(np.concatenate([rows for f in folds for rows in (f.train, f.test)]))
-    ):
+        raise DataError(f"{path} is not a JSON list of folds, each with 'test' positions ({error!r}).") from error
+    if unused := len(dataset) - len(np.unique(np.concatenate([rows for f in folds for rows in (f.train, f.test)]))):
         log.warning(f"{path} leaves {unused} of {len(dataset)} graphs out of every fold.")
     return folds
 

@@ -49,9 +49,7 @@ def cautions(summary: dict[str, Any]) -> list[str]:
             f"{len(summary['conflicts'])} of them have conflicting labels. All are kept, and copies share a fold."
         )
     if summary["salts"]:
-        said.append(
-            f"{summary['salts']} molecules are salts or mixtures. --largest-fragment keeps their main part."
-        )
+        said.append(f"{summary['salts']} molecules are salts or mixtures. --largest-fragment keeps their main part.")
     return said
 
 

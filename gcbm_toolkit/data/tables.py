@@ -45,9 +45,7 @@ def delimited_table(path: Path, options: ReadOptions) -> Table:
 def _plausibility(lines: list[str], delimiter: str) -> tuple[float, int]:
     """The right delimiter leaves a column of structures, and rows of one length."""
     try:
-        rows = [
-            cells for cells in csv.reader(lines, delimiter=delimiter, skipinitialspace=True) if any(cells)
-        ]
+        rows = [cells for cells in csv.reader(lines, delimiter=delimiter, skipinitialspace=True) if any(cells)]
     except csv.Error:
         return (-1, 0)
     rows = rows[:_SAMPLE_ROWS]
@@ -76,9 +74,7 @@ def _split(lines: Iterable[str], delimiter: str, path: Path) -> Iterator[Row]:
             number += len(pending)
             pending.clear()
     except csv.Error as error:
-        raise DataError(
-            f"{path}, line {number}: a quote is not closed, or a field is too long ({error})."
-        ) from error
+        raise DataError(f"{path}, line {number}: a quote is not closed, or a field is too long ({error}).") from error
 
 
 def spreadsheet_table(path: Path, options: ReadOptions) -> Table:
@@ -94,17 +90,13 @@ def spreadsheet_table(path: Path, options: ReadOptions) -> Table:
     if options.sheet and options.sheet not in sheets:
         raise DataError(unknown("sheet", options.sheet, sheets))
     tables, faults = {}, []
-    for title in (
-        [options.sheet] if options.sheet else [t for t in sheets if sheets[t].sheet_state == "visible"]
-    ):
+    for title in [options.sheet] if options.sheet else [t for t in sheets if sheets[t].sheet_state == "visible"]:
         try:
             tables[title] = _locate(_sheet_rows(sheets[title], path), f"{path}, sheet {title!r}", options)
         except DataError as fault:
             faults.append(str(fault))
     if len(tables) > 1:
-        raise DataError(
-            f"{path} has structures on several sheets: {listing(tables)}. Choose one with --sheet."
-        )
+        raise DataError(f"{path} has structures on several sheets: {listing(tables)}. Choose one with --sheet.")
     if not tables:
         raise DataError(" ".join(faults) or f"{path} has no visible sheet.")
     return next(iter(tables.values()))
@@ -124,12 +116,7 @@ def _sheet_rows(sheet: Any, path: Path) -> Iterator[Row]:
 
 def _is_structure(cell: str) -> bool:
     words = cell.split()
-    if (
-        not words
-        or len(cell) > 5000
-        or not words[0].isascii()
-        or (words[1:] and not words[1].startswith("|"))
-    ):
+    if not words or len(cell) > 5000 or not words[0].isascii() or (words[1:] and not words[1].startswith("|")):
         return False
     with rdBase.BlockLogs():
         return Chem.MolFromSmiles(words[0], sanitize=False) is not None
@@ -156,24 +143,16 @@ def _locate(rows: Iterator[Row], name: object, options: ReadOptions) -> Table:
     first_data = len(sample)
     if max(shares) > 0.25:
         best = shares.index(max(shares))
-        first_data = next(
-            i for i, cells in enumerate(sample) if best < len(cells) and _is_structure(cells[best])
-        )
+        first_data = next(i for i, cells in enumerate(sample) if best < len(cells) and _is_structure(cells[best]))
 
     def names_structures(cell: str) -> bool:
         given = options.smiles_column
-        return (
-            tidy(cell).casefold() == tidy(given).casefold() if given else bool(SMILES_NAME.search(tidy(cell)))
-        )
+        return tidy(cell).casefold() == tidy(given).casefold() if given else bool(SMILES_NAME.search(tidy(cell)))
 
     def likeness(index: int) -> tuple[bool, int, int]:
         filled = [cell for cell in sample[index] if cell.strip()]
         named = [len(cell) for cell in filled if names_structures(cell)]
-        return (
-            bool(named) and (len(filled) > 1 or len(named) * len(shares) == 1),
-            len(filled),
-            -min(named, default=0),
-        )
+        return (bool(named) and (len(filled) > 1 or len(named) * len(shares) == 1), len(filled), -min(named, default=0))
 
     header = max(range(first_data), key=likeness, default=-1)
     width = Counter(map(len, sample)).most_common(1)[0][0]
@@ -197,9 +176,7 @@ def _structure_column(columns: list[str], shares: list[float], name: object, opt
         return candidates[0]
     if candidates:
         found = listing(repr(columns[place]) for place in candidates)
-        raise DataError(
-            f"{name} has several columns of structures: {found}. Choose one with --smiles-column."
-        )
+        raise DataError(f"{name} has several columns of structures: {found}. Choose one with --smiles-column.")
     raise DataError(
         f"{name} has no column of SMILES. Its columns are {listing(map(repr, columns), 30)}. "
         "Add the structures, or name their column with --smiles-column."

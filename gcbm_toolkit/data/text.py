@@ -29,9 +29,7 @@ def reading(name: object) -> Iterator[None]:
     try:
         yield
     except UnicodeError as error:
-        raise DataError(
-            f"{name} is not text in the expected encoding ({error}). Pass --encoding NAME."
-        ) from error
+        raise DataError(f"{name} is not text in the expected encoding ({error}). Pass --encoding NAME.") from error
     except (OSError, EOFError, zlib.error, lzma.LZMAError, zipfile.BadZipFile, NotImplementedError) as error:
         raise DataError(f"Can't read {name}: {getattr(error, 'strerror', None) or error}.") from error
 
@@ -109,7 +107,5 @@ def read_lines(path: Path, encoding: str | None) -> Iterator[str]:
             if len(line) > longest:
                 raise DataError(f"{FIELD_LENGTH.complaint(f'{path}, line {number},')}.")
             if "\0" in line:
-                raise DataError(
-                    f"{path}, line {number}, holds binary data. Is the file of the kind its name says?"
-                )
+                raise DataError(f"{path}, line {number}, holds binary data. Is the file of the kind its name says?")
             yield line.lstrip("\ufeff").rstrip("\x1a")

@@ -37,9 +37,7 @@ class TUReader(Reader):
         names = files.label_names()
         nodes = _rows_for(files, "node_labels", len(owners), "nodes") if files.has("node_labels") else None
         if options.bin_attributes:
-            bins = binned(
-                _rows_for(files, "node_attributes", len(owners), "nodes", float), options.bin_attributes
-            )
+            bins = binned(_rows_for(files, "node_attributes", len(owners), "nodes", float), options.bin_attributes)
             nodes = bins if nodes is None else np.hstack([nodes, bins])
         elif files.has("node_attributes"):
             notes.append(UNUSED_ATTRIBUTES)
@@ -57,9 +55,7 @@ class TUReader(Reader):
         faults = dict.fromkeys(np.flatnonzero(sizes == 0).tolist(), "no nodes")
         no_labels = f"it has no {files.name('graph_labels')}"
         if files.has("graph_attributes"):
-            no_labels += (
-                "; its graph attributes can be made classes with --label attribute --threshold '>VALUE'"
-            )
+            no_labels += "; its graph attributes can be made classes with --label attribute --threshold '>VALUE'"
         yield Records(
             columns,
             cells,
@@ -111,9 +107,7 @@ def _graph_columns(files: TUFiles, owners: np.ndarray) -> tuple[list[str], list[
     }
     count = max((len(table) for _, table in tables.values()), default=highest)
     if not tables and highest > 2 * len(owners):
-        raise DataError(
-            f"{files.name('graph_indicator')} names graph {highest}. Graph ids must count up from 1."
-        )
+        raise DataError(f"{files.name('graph_indicator')} names graph {highest}. Graph ids must count up from 1.")
     columns, blocks = ["graph"], [np.arange(1, count + 1).astype(str)[:, None]]
     for stem, (part, table) in tables.items():
         # Extra lines could be graphs without nodes, or a header that shifts every label.
@@ -140,7 +134,5 @@ def _labels(table: np.ndarray, names: dict[str, str]) -> Labels:
     raw = Labels.of(table[:, 0] if table.shape[1] == 1 else ["|".join(row) for row in table.tolist()])
     plain = Labels.of(["|".join(map(plain_label, value.split("|"))) for value in raw.values])
     split = {value: value.partition("|") for value in plain.values}
-    shown = {
-        value: names[first] + bar + rest for value, (first, bar, rest) in split.items() if first in names
-    }
+    shown = {value: names[first] + bar + rest for value, (first, bar, rest) in split.items() if first in names}
     return replace(plain, codes=plain.codes[raw.codes], names=shown)

@@ -33,19 +33,13 @@ class TUFiles:
         names = [PurePosixPath(name) for name in openers if not PurePosixPath(name).name.startswith(".")]
         indicators = sorted(name for name in names if name.name.lower().endswith(_INDICATOR))
         # PyG keeps a cleaned copy beside the raw one; a set at the top of a folder wins over those below.
-        top = [
-            name for name in indicators if len(name.parts) == min(len(other.parts) for other in indicators)
-        ]
+        top = [name for name in indicators if len(name.parts) == min(len(other.parts) for other in indicators)]
         top = [name for name in top if name.parent.name != "raw_cleaned"] or top
         if len(top) != 1:
-            found = (
-                f"several TU data sets: {listing(top)}. Name one" if top else f"no file named *{_INDICATOR}"
-            )
+            found = f"several TU data sets: {listing(top)}. Name one" if top else f"no file named *{_INDICATOR}"
             raise DataError(f"{path} holds {found}.")
         self.prefix = top[0].name[: -len(_INDICATOR)]
-        self._openers = {
-            name.name.lower(): openers[str(name)] for name in names if name.parent == top[0].parent
-        }
+        self._openers = {name.name.lower(): openers[str(name)] for name in names if name.parent == top[0].parent}
 
     def name(self, part: str) -> str:
         return f"{self.prefix}_{part}.txt"
@@ -57,9 +51,7 @@ class TUFiles:
         with self._openers[name.lower()]() as file:
             head = file.read(1 << 16)
         encoding = "utf_8" if head.isascii() else encoding_of(head, name)
-        return io.TextIOWrapper(
-            self._openers[name.lower()](), encoding=encoding.replace("utf_8", "utf_8_sig")
-        )
+        return io.TextIOWrapper(self._openers[name.lower()](), encoding=encoding.replace("utf_8", "utf_8_sig"))
 
     def _lines(self, part: str) -> Iterator[tuple[int, str]]:
         with self._text(self.name(part)) as file:
@@ -102,9 +94,7 @@ class TUFiles:
             values = [value for value in re.split(separator, line) if value.strip()]
             columns = columns or len(values)
             try:
-                fine = len(values) == columns and (
-                    dtype is str or all(dtype(float(v)) == float(v) for v in values)
-                )
+                fine = len(values) == columns and (dtype is str or all(dtype(float(v)) == float(v) for v in values))
             except (ValueError, OverflowError):
                 fine = False
             if not fine:

@@ -41,9 +41,7 @@ def variants_of(axes: dict[str, list[Any]]) -> dict[str, dict[str, Any]]:
 
     def word(key: str, value: Any) -> str:
         text = "+".join(value) if isinstance(value, list) else str(value)
-        return (
-            text if key in ("preset", "backbone", "extractors", "selector", "embedder") else f"{key}={text}"
-        )
+        return text if key in ("preset", "backbone", "extractors", "selector", "embedder") else f"{key}={text}"
 
     settings = [dict(zip(axes, values, strict=True)) for values in product(*axes.values())]
     return {" / ".join(word(key, each[key]) for key in varied) or "base": each for each in settings}
@@ -81,10 +79,7 @@ def ablate(
             try:
                 folds = folds_of(dataset, seed)
                 requests = fold_requests(dataset, [config] * len(folds), folds, protocol)
-                results = [
-                    runner.result(key)
-                    for key in run_fits(tables, requests, evaluate, runner, keep_going=True)
-                ]
+                results = [runner.result(key) for key in run_fits(tables, requests, evaluate, runner, keep_going=True)]
             except Exception as error:  # A plugin can raise anything.
                 cause = str(error) if isinstance(error, GCBMError) else repr(error)
                 log.warning(f"Failed on {dataset.name}, seed {seed}: {name}: {cause}")
@@ -129,9 +124,7 @@ def compare(cells: list[Cell], metric: str) -> list[dict[str, Any]]:
                 "interval": None,
                 "verdict": next((f"failed: {cell.error}" for cell in mine if cell.error), ""),
             }
-            paired = np.array(
-                [value - reference[fold] for fold, value in values.items() if fold in reference]
-            )
+            paired = np.array([value - reference[fold] for fold, value in values.items() if fold in reference])
             if values and not reference:
                 reference, row["verdict"] = values, row["verdict"] or "reference"
             elif len(paired):
@@ -165,9 +158,7 @@ def tidy_rows(cells: list[Cell], settings: list[str]) -> list[list]:
         config = cell.document["config"]
         values = [_setting(config, key) for key in settings]
         for number, fold in enumerate(cell.document["per_fold"], 1):
-            rows.append(
-                [*start, cell.document["protocol"], *values, number, *(fold[name] for name in METRICS)]
-            )
+            rows.append([*start, cell.document["protocol"], *values, number, *(fold[name] for name in METRICS)])
     return rows
 
 

@@ -42,9 +42,7 @@ def fold_requests(dataset: Dataset, configs: list[Config], folds: list[Fold], pr
     return requests
 
 
-def evaluate(
-    model: TaskModel, request: Request, graphs: GraphSet, labels: ConceptLabels | None, device: str
-) -> Bundle:
+def evaluate(model: TaskModel, request: Request, graphs: GraphSet, labels: ConceptLabels | None, device: str) -> Bundle:
     rows = request.test
     true_scores = labels.scores[rows] if labels else None
     if not len(rows):
@@ -89,9 +87,7 @@ def summarise_metrics(folds: list[Metrics]) -> dict[str, dict[str, float | None]
     for name in METRICS:
         values = [value for fold in folds if (value := fold[name]) is not None]
         summary[name] = (
-            {"mean": float(np.mean(values)), "std": float(np.std(values))}
-            if values
-            else {"mean": None, "std": None}
+            {"mean": float(np.mean(values)), "std": float(np.std(values))} if values else {"mean": None, "std": None}
         )
     return summary
 
@@ -111,16 +107,11 @@ class CrossValidation:
     def fold_metrics(self) -> list[Metrics]:
         """Per fold, averaged over the tasks."""
         by_fold = zip(
-            *([result.values["metrics"] for _, result in self._of(task)] for task in self.dataset.tasks),
-            strict=True,
+            *([result.values["metrics"] for _, result in self._of(task)] for task in self.dataset.tasks), strict=True
         )
-        return [
-            {name: both["mean"] for name, both in summarise_metrics(list(tasks)).items()} for tasks in by_fold
-        ]
+        return [{name: both["mean"] for name, both in summarise_metrics(list(tasks)).items()} for tasks in by_fold]
 
-    def document(
-        self, summary: dict[str, Any], seconds: float, most_concepts: int | None = 0
-    ) -> dict[str, Any]:
+    def document(self, summary: dict[str, Any], seconds: float, most_concepts: int | None = 0) -> dict[str, Any]:
         """The JSON of `run`. `summary` is what `inspect` says about the data."""
         tasks = {
             task.name: {
@@ -130,9 +121,7 @@ class CrossValidation:
                         "test_graphs": len(request.test),
                         **result.values["metrics"],
                         **{
-                            k: result.values[k]
-                            for k in ("threshold", "epochs_run", "best_epoch")
-                            if k in result.values
+                            k: result.values[k] for k in ("threshold", "epochs_run", "best_epoch") if k in result.values
                         },
                     }
                     for request, result in self._of(task)
@@ -205,9 +194,7 @@ class CrossValidation:
                     place = [int(self.dataset.rows[row]), self.dataset.ids[row], task.name, number]
                     predictions.append([*place, *verdicts, *(chance_of.get(name, "") for name in names)])
         header = ["row", "id", "task", "fold", "label", "prediction", *(f"p_{name}" for name in names)]
-        write_text(
-            folder / "predictions.csv", csv_text([header, *sorted(predictions, key=lambda row: row[0])])
-        )
+        write_text(folder / "predictions.csv", csv_text([header, *sorted(predictions, key=lambda row: row[0])]))
         folds = [
             [name, number, self.protocol, *(fold[metric] for metric in METRICS)]
             for name, task in document["tasks"].items()

@@ -16,12 +16,7 @@ from gcbm_toolkit.core.hashing import fingerprint
 from gcbm_toolkit.experiments.jobs import Job, Runner, code_digest
 from gcbm_toolkit.model.fit import Plan, fit_task
 from gcbm_toolkit.model.fitted import TaskModel
-from gcbm_toolkit.model.labelling import (
-    ConceptLabels,
-    extraction_settings,
-    label_concepts,
-    labelling_settings,
-)
+from gcbm_toolkit.model.labelling import ConceptLabels, extraction_settings, label_concepts, labelling_settings
 from gcbm_toolkit.model.scorers import extraction_for
 
 
@@ -57,9 +52,7 @@ class Request:
     def key(self) -> str:
         task, code = self.task, code_digest(self.config, tuple(registry.REGISTRIES))
         rows = (*vars(self.plan).values(), self.test)
-        return fingerprint(
-            code, self.config.model_dump_json(), task.name, task.classes, task.positive, task.y, *rows
-        )
+        return fingerprint(code, self.config.model_dump_json(), task.name, task.classes, task.positive, task.y, *rows)
 
 
 # Runs in the worker on a new model, its request, the graphs, their concept labels and the device.
@@ -71,9 +64,7 @@ def run_fits(
 ) -> list[str]:
     """Fit each request and return the keys under which `runner` holds what `finish` made of it."""
     graphs = tables.graphs
-    keys = [
-        fingerprint(graphs.fingerprint, request.key, finish.__name__, runner.device) for request in requests
-    ]
+    keys = [fingerprint(graphs.fingerprint, request.key, finish.__name__, runner.device) for request in requests]
     waiting = {key: request for key, request in zip(keys, requests, strict=True) if not runner.finished(key)}
     labelling_keys = {
         key: fingerprint(graphs.fingerprint, request.labelling_key)
@@ -91,13 +82,7 @@ def run_fits(
             return None
 
     labelling = [
-        Job(
-            label_key,
-            _label,
-            (graphs, table),
-            partial(tuple, [waiting[key]]),
-            _needs_torch(waiting[key].config),
-        )
+        Job(label_key, _label, (graphs, table), partial(tuple, [waiting[key]]), _needs_torch(waiting[key].config))
         for key, label_key in labelling_keys.items()
         if not runner.finished(label_key) and (table := table_for(key))
     ]
@@ -113,9 +98,7 @@ def run_fits(
         if labelling_keys.get(key) in runner.failures:
             runner.failures[key] = runner.failures[labelling_keys[key]]
         if key not in runner.failures:
-            fitting.append(
-                Job(key, _fit, (graphs, table), partial(arguments, key), request.config.has_network)
-            )
+            fitting.append(Job(key, _fit, (graphs, table), partial(arguments, key), request.config.has_network))
     runner.run(fitting, "Fitting", keep_going)
     return keys
 
@@ -130,12 +113,7 @@ def _label(graphs: GraphSet, table: ConceptTable, request: Request) -> Bundle:
 
 
 def _fit(
-    graphs: GraphSet,
-    table: ConceptTable | None,
-    request: Request,
-    saved: Bundle | None,
-    finish: Finish,
-    device: str,
+    graphs: GraphSet, table: ConceptTable | None, request: Request, saved: Bundle | None, finish: Finish, device: str
 ) -> Bundle:
     labels = ConceptLabels.from_bundle(saved) if saved else None
     model = fit_task(request.config, graphs, request.task, request.plan, labels or table, device)

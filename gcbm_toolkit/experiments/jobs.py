@@ -100,9 +100,7 @@ class Runner:
         from joblib import Parallel, delayed
 
         plugins = registry.local_components()
-        calls = (
-            delayed(_work)(j.key, j.function, plugins, j.needs_torch, *j.shared, *j.arguments()) for j in jobs
-        )
+        calls = (delayed(_work)(j.key, j.function, plugins, j.needs_torch, *j.shared, *j.arguments()) for j in jobs)
         workers = self.workers if len(jobs) > 1 else 1
         # joblib replaces a worker whose memory has grown, which loses nothing, and warns of it.
         warnings.filterwarnings("ignore", "A worker stopped while some jobs")

@@ -77,9 +77,7 @@ def _loaded(path: Path, modified: int) -> Model:
     return read_model(path)
 
 
-def _predict_part(
-    part: Records, stamp: tuple[Path, int], plugins: dict, device: str, flag: bool
-) -> tuple[str, Tally]:
+def _predict_part(part: Records, stamp: tuple[Path, int], plugins: dict, device: str, flag: bool) -> tuple[str, Tally]:
     registry.adopt(plugins)
     model = _loaded(*stamp)
     graphs, faults = part.parse()
@@ -93,21 +91,10 @@ def _predict_part(
                 columns += task.probabilities(scores).round(10).T.tolist()
         coverage = model.familiarity.coverage(graphs)
         strange = model.familiarity.unfamiliar(coverage)
-        columns += [
-            coverage.round(4).tolist(),
-            [""] * len(graphs),
-            *([strange.astype(int).tolist()] if flag else []),
-        ]
+        columns += [coverage.round(4).tolist(), [""] * len(graphs), *([strange.astype(int).tolist()] if flag else [])]
     answers, names = zip(*columns, strict=True), output_columns(model, flag)
     rows = [
-        [
-            *cells,
-            *(
-                [faults[index] if name == "error" else "" for name in names]
-                if index in faults
-                else next(answers)
-            ),
-        ]
+        [*cells, *([faults[index] if name == "error" else "" for name in names] if index in faults else next(answers))]
         for index, cells in enumerate(part.cells)
     ]
     usable = np.delete(part.places, list(faults))

@@ -29,13 +29,9 @@ def train_model(dataset: Dataset, config: Config, runner: Runner, folds: list[Fo
     graphs = dataset.graphs
     check_fit(config, graphs, dataset.tasks)
     plans = [make_plan(config, graphs, task, np.arange(len(graphs))) for task in dataset.tasks]
-    requests = [
-        Request(config, task, plan, plan.stop) for task, plan in zip(dataset.tasks, plans, strict=True)
-    ]
+    requests = [Request(config, task, plan, plan.stop) for task, plan in zip(dataset.tasks, plans, strict=True)]
     tables = Tables(graphs)
-    tasks = [
-        task_from_bundle(config, runner.result(key)) for key in run_fits(tables, requests, _keep, runner)
-    ]
+    tasks = [task_from_bundle(config, runner.result(key)) for key in run_fits(tables, requests, _keep, runner)]
     if folds:
         measured = cross_validate(dataset, config, folds, runner, tables=tables).document({}, 0)["tasks"]
         for task in tasks:
@@ -49,14 +45,10 @@ def train_model(dataset: Dataset, config: Config, runner: Runner, folds: list[Fo
     return Model(config, tasks, Familiarity.of(graphs), dataset.options, dataset.name)
 
 
-def _keep(
-    model: TaskModel, request: Request, graphs: GraphSet, labels: ConceptLabels | None, device: str
-) -> Bundle:
+def _keep(model: TaskModel, request: Request, graphs: GraphSet, labels: ConceptLabels | None, device: str) -> Bundle:
     if labels:
         rows = request.test if len(request.test) else request.plan.fit
-        scores = (
-            model.scorer.predict(graphs[rows], device) if request.config.has_network else labels.scores[rows]
-        )
+        scores = model.scorer.predict(graphs[rows], device) if request.config.has_network else labels.scores[rows]
         audit = measure(model, scores, labels.scores[rows], None)
         model.facts.update({name: audit[name] for name in ("agreement", "concept_r2")})
         model.facts["audited_on"] = "validation" if len(request.test) else "training"
@@ -66,16 +58,11 @@ def _keep(
 def _described(tasks: list[TaskModel], graphs: GraphSet, tables: Tables, config: Config) -> list[TaskModel]:
     """Add what lets a model explain itself without its training data."""
     extraction = tasks[0].bottleneck.extraction
-    concepts = extraction.described(
-        graphs, tables[config], [c for task in tasks for c in task.bottleneck.concepts]
-    )
+    concepts = extraction.described(graphs, tables[config], [c for task in tasks for c in task.bottleneck.concepts])
     if graphs.kind == "molecule":
         concepts = extraction.with_smarts(graphs, tables[config], concepts)
     remaining = iter(concepts)
     return [
-        replace(
-            task,
-            scorer=replace(task.bottleneck, concepts=[next(remaining) for _ in task.bottleneck.concepts]),
-        )
+        replace(task, scorer=replace(task.bottleneck, concepts=[next(remaining) for _ in task.bottleneck.concepts]))
         for task in tasks
     ]

@@ -32,9 +32,7 @@ def search_space(config: Config) -> dict[str, Any]:
     from optuna.distributions import FloatDistribution, IntDistribution
 
     if not config.has_network:
-        raise ConfigError(
-            f"The preset {config.preset!r} has no network to tune; it picks its own regularisation."
-        )
+        raise ConfigError(f"The preset {config.preset!r} has no network to tune; it picks its own regularisation.")
     space: dict[str, Any] = {
         "train.lr": FloatDistribution(1e-3, 3e-2, log=True),
         "train.weight_decay": FloatDistribution(0, 1e-3),
@@ -67,6 +65,7 @@ def tune(
     A trial is pruned when, after a fold, it is worse than the median. A `journal` file keeps the study.
     """
     import optuna
+    from optuna.storages.journal import JournalFileBackend
     from optuna.trial import TrialState
 
     space, tables = search_space(config), tables or Tables(dataset.graphs)
@@ -76,7 +75,7 @@ def tune(
     storage = None
     if journal:
         journal.parent.mkdir(parents=True, exist_ok=True)
-        storage = optuna.storages.JournalStorage(optuna.storages.journal.JournalFileBackend(str(journal)))
+        storage = optuna.storages.JournalStorage(JournalFileBackend(str(journal)))
     # Other data or options make another study in the same journal, so no stale trial is ever reused.
     name = fingerprint(
         dataset.graphs.fingerprint,
@@ -91,15 +90,10 @@ def tune(
 
     while sum(trial.state.is_finished() for trial in study.trials) < trials:
         # Trials that an interruption left running come first; their finished folds are still on disk.
-        wave = [
-            optuna.trial.Trial(study, trial._trial_id)
-            for trial in study.get_trials(states=[TrialState.RUNNING])
-        ]
+        wave = [optuna.trial.Trial(study, trial._trial_id) for trial in study.get_trials(states=[TrialState.RUNNING])]
         asked = len(study.get_trials(states=[state for state in TrialState if state != TrialState.WAITING]))
         while asked < trials and (not wave or asked % WAVE):
-            study.sampler = optuna.samplers.TPESampler(
-                seed=(config.seed + asked) % 2**32, n_startup_trials=2 * WAVE
-            )
+            study.sampler = optuna.samplers.TPESampler(seed=(config.seed + asked) % 2**32, n_startup_trials=2 * WAVE)
             wave.append(study.ask(space))
             asked += 1
         _run_wave(study, wave, dataset, config, folds, tables, runner)
@@ -121,32 +115,18 @@ def _starting_point(config: Config, space: dict[str, Any]) -> dict[str, Any]:
 
 
 def _run_wave(
-    study: Any,
-    wave: list[Any],
-    dataset: Dataset,
-    config: Config,
-    folds: list[Fold],
-    tables: Tables,
-    runner: Runner,
+    study: Any, wave: list[Any], dataset: Dataset, config: Config, folds: list[Fold], tables: Tables, runner: Runner
 ) -> None:
     from optuna.trial import TrialState
 
     losses: dict[int, list[float]] = {trial.number: [] for trial in wave}
     for step, fold in enumerate(folds):
-        requests = [
-            fold_requests(dataset, [config.changed(trial.params)], [fold], "leak-free") for trial in wave
-        ]
-        keys = iter(
-            run_fits(
-                tables, [each for group in requests for each in group], evaluate, runner, keep_going=True
-            )
-        )
+        requests = [fold_requests(dataset, [config.changed(trial.params)], [fold], "leak-free") for trial in wave]
+        keys = iter(run_fits(tables, [each for group in requests for each in group], evaluate, runner, keep_going=True))
         for trial, group in zip(list(wave), requests, strict=True):
             own = [(next(keys), request) for request in group]
             try:
-                parts = [
-                    log_losses(runner.result(key).arrays["probabilities"], r.task.y[r.test]) for key, r in own
-                ]
+                parts = [log_losses(runner.result(key).arrays["probabilities"], r.task.y[r.test]) for key, r in own]
             except ConfigError as error:  # A rate at which training diverges is a result, not a fault.
                 trial.set_user_attr("error", str(error))
                 study.tell(trial, state=TrialState.FAIL)

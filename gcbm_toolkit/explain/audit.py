@@ -7,16 +7,7 @@ import numpy as np
 from gcbm_toolkit.model.fitted import TaskModel
 
 Metrics = dict[str, float | None]
-METRICS = (
-    "accuracy",
-    "balanced_accuracy",
-    "roc_auc",
-    "pr_auc",
-    "mcc",
-    "agreement",
-    "concept_r2",
-    "active_concepts",
-)
+METRICS = ("accuracy", "balanced_accuracy", "roc_auc", "pr_auc", "mcc", "agreement", "concept_r2", "active_concepts")
 LOW_AGREEMENT = 0.95
 
 
@@ -42,9 +33,7 @@ def concept_r2(scores: np.ndarray, true_scores: np.ndarray) -> float | None:
     return float(1 - error / spread) if spread > 1e-12 else 1.0 if error < 1e-9 else None
 
 
-def _classification(
-    probabilities: np.ndarray, decisions: np.ndarray, classes: np.ndarray, positive: int
-) -> Metrics:
+def _classification(probabilities: np.ndarray, decisions: np.ndarray, classes: np.ndarray, positive: int) -> Metrics:
     from sklearn import metrics
 
     present = np.unique(classes)
@@ -57,9 +46,7 @@ def _classification(
     if len(present) > 1:
         ranked = [positive] if probabilities.shape[1] == 2 else present
         for name, metric in (("roc_auc", metrics.roc_auc_score), ("pr_auc", metrics.average_precision_score)):
-            found[name] = float(
-                np.mean([metric(classes == index, probabilities[:, index]) for index in ranked])
-            )
+            found[name] = float(np.mean([metric(classes == index, probabilities[:, index]) for index in ranked]))
         found["mcc"] = float(metrics.matthews_corrcoef(classes, decisions))
     return found
 

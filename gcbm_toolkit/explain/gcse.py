@@ -51,9 +51,7 @@ class ProbeResult:
         for concept in self.concepts:
             values = (concept.separability, concept.purity, concept.score, concept.baseline)
             truth = {None: "", True: "yes", False: "no"}[concept.ground_truth]
-            figures = (
-                f"  {concept.message}" if concept.message else "".join(f"{value:8.4f}" for value in values)
-            )
+            figures = f"  {concept.message}" if concept.message else "".join(f"{value:8.4f}" for value in values)
             lines.append(f"{concept.name:{width}}  {truth:4}{concept.nodes:>9}{figures}")
         return "\n".join(
             [*lines, f"Some concept covers {self.covered:.1%} of the nodes; {len(self.uncovered)} are left."]
@@ -86,16 +84,12 @@ def score_concepts(
     if not concepts or permutations < 1:
         raise ConfigError("Give at least one concept, and at least one permutation.")
     if model is not None:
-        graphs = (
-            list(graphs) if isinstance(graphs, list | tuple) or not hasattr(graphs, "num_nodes") else [graphs]
-        )
+        graphs = list(graphs) if isinstance(graphs, list | tuple) or not hasattr(graphs, "num_nodes") else [graphs]
         embeddings, decisions, graph_ids, n_classes = read_layer(model, graphs, layer, forward)
     elif embeddings is None or decisions is None:
         raise ConfigError("Give either a model with graphs and a layer, or embeddings and decisions.")
     embeddings = np.asarray(embeddings, dtype=np.float64)
-    owners = (
-        np.zeros(len(embeddings), int) if graph_ids is None else np.unique(graph_ids, return_inverse=True)[1]
-    )
+    owners = np.zeros(len(embeddings), int) if graph_ids is None else np.unique(graph_ids, return_inverse=True)[1]
     classes, decided = np.unique(np.asarray(decisions), return_inverse=True)
     if decided.shape == (owners.max() + 1,) and len(decided) != len(embeddings):
         decided = decided[owners]
@@ -129,18 +123,12 @@ def score_concepts(
         ]
         tau, delta = pairs[0]
         baseline = float(np.mean(pairs[1:])) if pairs[1:] else 0.5 * (0.5 + purity(decided, n_classes))
-        scores.append(
-            ConceptScore(**known, separability=tau, purity=delta, score=(tau + delta) / 2, baseline=baseline)
-        )  # type: ignore[arg-type]
+        scores.append(ConceptScore(**known, separability=tau, purity=delta, score=(tau + delta) / 2, baseline=baseline))  # type: ignore[arg-type]
     left = np.flatnonzero(~np.any(list(masks.values()), axis=0))
     within = np.empty(len(owners), dtype=np.int64)
-    within[np.argsort(owners, kind="stable")] = np.arange(len(owners)) - np.repeat(
-        np.cumsum(sizes) - sizes, sizes
-    )
+    within[np.argsort(owners, kind="stable")] = np.arange(len(owners)) - np.repeat(np.cumsum(sizes) - sizes, sizes)
     return ProbeResult(
-        scores,
-        1 - len(left) / len(owners),
-        list(zip(owners[left].tolist(), within[left].tolist(), strict=True)),
+        scores, 1 - len(left) / len(owners), list(zip(owners[left].tolist(), within[left].tolist(), strict=True))
     )
 
 
@@ -176,9 +164,7 @@ def separability(embeddings: np.ndarray, mask: np.ndarray, groups: np.ndarray, s
     half_of = deal(kinds, 2, seed)[groups]
     random, areas = np.random.default_rng(seed), []
     for held in (half_of == 0, half_of == 1):
-        sides = [
-            random.permutation(np.flatnonzero(~held & side))[: _MOST_FITTED // 2] for side in (mask, ~mask)
-        ]
+        sides = [random.permutation(np.flatnonzero(~held & side))[: _MOST_FITTED // 2] for side in (mask, ~mask)]
         rows = np.concatenate(sides)
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")  # A ranking needs no full convergence.

@@ -57,9 +57,7 @@ def intervene(
     edited = _with_scores(task, edit, record["changes"])
     labelled = graphs is not None and classes is not None and (classes >= 0).any()
     if not labelled and (edit.ban or edit.adjust):
-        raise DataError(
-            "Banning and adjusting are fitted on graphs with known classes. Pass them with --dataset."
-        )
+        raise DataError("Banning and adjusting are fitted on graphs with known classes. Pass them with --dataset.")
     if graphs is None or classes is None or not labelled:
         edited = _with_weights(edited, edit, record["changes"])
         return replace(model.with_task(edited), edits=[*model.edits, record])
@@ -68,18 +66,14 @@ def intervene(
     seen = model.familiarity.trained_on(graphs)
     reported = ~seen if (~seen).sum() >= _ENOUGH_NEW else np.ones(len(graphs), dtype=bool)
     # A ban can be refitted on the training graphs; an adjustment needs the errors that only new ones show.
-    fitting = (
-        reported.copy() if edit.adjust or (edit.ban and reported.all()) else np.zeros(len(graphs), dtype=bool)
-    )
+    fitting = reported.copy() if edit.adjust or (edit.ban and reported.all()) else np.zeros(len(graphs), dtype=bool)
     if fitting.any():
         reported[fitting] = hold_out(graphs[fitting], classes[fitting], 0.5, seed)
         fitting &= ~reported
     if not reported.any():
         raise DataError("There are too few graphs to fit an edit on some and to check it on others.")
     if edit.ban:
-        edited = _banned(
-            model, edited, edit, graphs[~reported], classes[~reported], device, record["changes"]
-        )
+        edited = _banned(model, edited, edit, graphs[~reported], classes[~reported], device, record["changes"])
     if edit.adjust:
         edited = _adjusted(edited, edit, graphs[fitting], classes[fitting], device, record["changes"])
     edited = _with_weights(edited, edit, record["changes"])
@@ -110,13 +104,7 @@ def _with_scores(task: TaskModel, edit: Edit, changes: list[str]) -> TaskModel:
 
 
 def _banned(
-    model: Model,
-    task: TaskModel,
-    edit: Edit,
-    graphs: GraphSet,
-    classes: np.ndarray,
-    device: str,
-    changes: list[str],
+    model: Model, task: TaskModel, edit: Edit, graphs: GraphSet, classes: np.ndarray, device: str, changes: list[str]
 ) -> TaskModel:
     scorer = task.bottleneck
     keys = {scorer.concepts[task.concept_index(concept_id)].key for concept_id in edit.ban}
@@ -137,9 +125,7 @@ def _adjusted(
     scores, truth = task.scorer.predict(graphs, device), task.bottleneck.true_scores(graphs)
     decisions, n_classes = task.decide(scores), len(task.classes)
     norms = np.linalg.norm(scores, axis=1) * np.linalg.norm(truth, axis=1)
-    wrong = (decisions != classes) & (
-        (scores * truth).sum(axis=1) / np.maximum(norms, 1e-12) >= edit.similarity
-    )
+    wrong = (decisions != classes) & ((scores * truth).sum(axis=1) / np.maximum(norms, 1e-12) >= edit.similarity)
     if edit.towards is not None:
         wrong &= classes == task.class_index(edit.towards)
     if edit.away_from is not None:
@@ -181,8 +167,6 @@ def _with_weights(task: TaskModel, edit: Edit, changes: list[str]) -> TaskModel:
         elif len(task.classes) == 2 or value == 0:
             weights[:, index] = np.where(np.arange(len(task.classes)) == task.positive, value, -value)
         else:
-            raise ConfigError(
-                f"Say which class the weight is for, as in {concept_id}:{task.classes[0]}={value:g}."
-            )
+            raise ConfigError(f"Say which class the weight is for, as in {concept_id}:{task.classes[0]}={value:g}.")
         changes.append(f"Set the weight of {target} to {value:g}.")
     return replace(task, rule=replace(task.rule, weights=weights))

@@ -18,14 +18,8 @@ def as_mask(name: str, concept: Any, sizes: np.ndarray, graphs: Any, molecules: 
     if isinstance(concept, str) or callable(concept):
         source = molecules if molecules is not None and isinstance(concept, str) else graphs
         if source is None:
-            raise ConfigError(
-                f"The concept {name!r} needs the graphs; pass `graphs`, or `molecules` for a SMARTS."
-            )
-        concept = (
-            smarts_mask(concept, as_graphs(source))
-            if isinstance(concept, str)
-            else [concept(g) for g in source]
-        )
+            raise ConfigError(f"The concept {name!r} needs the graphs; pass `graphs`, or `molecules` for a SMARTS.")
+        concept = smarts_mask(concept, as_graphs(source)) if isinstance(concept, str) else [concept(g) for g in source]
     parts = [_array(part) for part in concept] if isinstance(concept, list | tuple) else [_array(concept)]
     mask = np.concatenate([part.ravel() for part in parts])
     if len(mask) == len(sizes) != sizes.sum():
@@ -53,9 +47,7 @@ def smarts_mask(text: str, graphs: GraphSet) -> np.ndarray:
     mask = np.zeros(graphs.n_nodes, dtype=bool)
     for index in range(len(graphs)):
         if (molecule := as_molecule(graphs, index)) is None:
-            raise DataError(
-                "A SMARTS needs molecules, or graphs whose labels are named as elements and bonds."
-            )
+            raise DataError("A SMARTS needs molecules, or graphs whose labels are named as elements and bonds.")
         for match in molecule.GetSubstructMatches(query, maxMatches=100_000):
             mask[graphs.offsets[index] + np.array(match)] = True
     return mask
@@ -72,11 +64,8 @@ def extractor_masks(
         raise DataError(f"The extractor {extractor!r} finds nothing in these graphs.")
     columns = np.argsort(np.abs(table.support() - len(graphs) / 2), kind="stable")[:most]
     concepts = [
-        Concept(int(table.keys[c]), table.families[table.family_codes[c]], int(table.levels[c]))
-        for c in columns
+        Concept(int(table.keys[c]), table.families[table.family_codes[c]], int(table.levels[c])) for c in columns
     ]
     anchored = extraction.anchored(graphs, concepts).toarray() > 0
     described = extraction.described(graphs, table, concepts)
-    return {
-        f"{index + 1}. {concept.description}": anchored[:, index] for index, concept in enumerate(described)
-    }
+    return {f"{index + 1}. {concept.description}": anchored[:, index] for index, concept in enumerate(described)}

@@ -25,20 +25,11 @@ def probe_infection(seed: int = 0, device: str = "auto") -> tuple[ProbeResult, f
     config = Config(backbone="sage", height=1, epochs=300, seed=seed).changed({"train.lr": 0.01})
     cut, new = data.graphs.offsets[800], data.graphs[800:]
     with isolated(with_torch=True):
-        states, decisions = classify_nodes(
-            config, data.graphs[:800], data.infected_next[:cut].astype(int), new, device
-        )
-    concepts = {
-        name: mask[cut:] for name, mask in {**data.true_concepts, "Noise feature": data.noise}.items()
-    }
+        states, decisions = classify_nodes(config, data.graphs[:800], data.infected_next[:cut].astype(int), new, device)
+    concepts = {name: mask[cut:] for name, mask in {**data.true_concepts, "Noise feature": data.noise}.items()}
     truth = {name: name in data.true_concepts for name in concepts}
     result = score_concepts(
-        concepts,
-        embeddings=states,
-        decisions=decisions,
-        graph_ids=new.graph_of_node,
-        ground_truth=truth,
-        seed=seed,
+        concepts, embeddings=states, decisions=decisions, graph_ids=new.graph_of_node, ground_truth=truth, seed=seed
     )
     return result, float((decisions == data.infected_next[cut:]).mean())
 

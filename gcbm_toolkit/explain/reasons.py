@@ -100,10 +100,7 @@ class Explanation:
     def _nodes_in(self, matrix: sparse.csr_array, graph: int) -> dict[int, list[int]]:
         part = matrix[self.graphs.offsets[graph] : self.graphs.offsets[graph + 1]].tocsc()
         nodes, starts = part.indices.tolist(), part.indptr.tolist()
-        return {
-            index: nodes[starts[index] : starts[index + 1]]
-            for index in np.flatnonzero(np.diff(starts)).tolist()
-        }
+        return {index: nodes[starts[index] : starts[index + 1]] for index in np.flatnonzero(np.diff(starts)).tolist()}
 
     @cached_property
     def towards(self) -> np.ndarray:
@@ -177,18 +174,13 @@ class Explanation:
                 "coverage": float(self.coverage[graph]),
                 "logits": by_class(self.logits[graph]),
                 "bias": by_class(task.rule.bias),
-                "contributions": {
-                    ids[i]: by_class(scores[i] * task.rule.weights[:, i]) for i in shown if scores[i]
-                },
+                "contributions": {ids[i]: by_class(scores[i] * task.rule.weights[:, i]) for i in shown if scores[i]},
                 "concepts": concepts,
                 "node_scores": self.node_scores[graph].tolist(),
                 "key_subgraph": np.flatnonzero(key_subgraphs[graph]).tolist(),
             }
 
-        return {
-            "concepts": GlobalRule(task).to_json(),
-            "graphs": [graph_json(graph) for graph in range(len(self))],
-        }
+        return {"concepts": GlobalRule(task).to_json(), "graphs": [graph_json(graph) for graph in range(len(self))]}
 
     def to_frame(self) -> Any:
         """One row per graph and contributing concept, strongest first."""
@@ -202,9 +194,7 @@ class Explanation:
                 "graph": np.array(self.ids)[graphs],
                 "prediction": np.array(self.predictions)[graphs],
                 "concept": np.array(task.concept_ids)[indices],
-                "description": np.array([concept.description for concept in task.bottleneck.concepts])[
-                    indices
-                ],
+                "description": np.array([concept.description for concept in task.bottleneck.concepts])[indices],
                 "score": self.scores[graphs, indices],
                 "true_score": self.true_scores[graphs, indices],
                 "count": self.counts[graphs, indices],

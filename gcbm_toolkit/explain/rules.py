@@ -41,6 +41,9 @@ class GlobalRule:
                 "effects": dict(zip(task.classes, effects[:, index].tolist(), strict=True)),
                 "at_least": concept.at_least or None,
                 "support": concept.support,
+                "support_by_class": {
+                    name: concept.support_by_class.get(str(i), 0) for i, name in enumerate(task.classes)
+                },
                 "identical_concepts": concept.twins,
                 "information_gain": concept.gain,
                 "level": concept.level,
@@ -65,7 +68,7 @@ class GlobalRule:
         task, concepts = self.task, self.to_json()
         width = max(9, *(len(name) + 1 for name in task.classes))
         lines = [
-            f"Rule for {task.name!r}: each class's logit is its bias plus weight × score over {len(concepts)} concepts.",
+            f"Rule for {task.name!r}: a class's logit is its bias plus weight × score over {len(concepts)} concepts.",
             f"{'':6}" + "".join(f"{name:>{width}}" for name in task.classes) + "  support  concept",
             f"{'bias':6}" + "".join(f"{value:>+{width}.3f}" for value in task.rule.bias),
         ]

@@ -19,9 +19,7 @@ def read_layer(
     if not isinstance(layer, torch.nn.Module) and layer not in modules:
         raise ConfigError(unknown("layer", str(layer), modules))
     outputs: list[Any] = []
-    hook = modules.get(layer, layer).register_forward_hook(
-        lambda module, inputs, output: outputs.append(_copy(output))
-    )
+    hook = modules.get(layer, layer).register_forward_hook(lambda module, inputs, output: outputs.append(_copy(output)))
     modes = {module: module.training for module in model.modules()}
     states, decisions = [], []
     try:
@@ -32,9 +30,7 @@ def read_layer(
             with torch.no_grad():
                 logits = _copy((forward or _usual_call)(model, graph))
             if not outputs or len(outputs[-1]) != size:
-                raise ConfigError(
-                    "The layer must run and give one row per node. Choose one before the pooling."
-                )
+                raise ConfigError("The layer must run and give one row per node. Choose one before the pooling.")
             states.append(outputs[-1].reshape(size, -1))
             decisions.append(logits.reshape(-1, logits.shape[-1] if logits.ndim > 1 else 1))
     finally:
@@ -72,6 +68,4 @@ def _usual_call(model: Any, graph: Any) -> Any:
         batch = torch.zeros(graph.num_nodes, dtype=torch.long, device=graph.edge_index.device)
         offered = {"edge_index": graph.edge_index, "edge_attr": graph.edge_attr, "batch": batch}
         return model(graph.x, **{name: value for name, value in offered.items() if name in names})
-    raise ConfigError(
-        f"Can't tell how to call forward({', '.join(names)}). Pass forward=lambda model, graph: ..."
-    )
+    raise ConfigError(f"Can't tell how to call forward({', '.join(names)}). Pass forward=lambda model, graph: ...")

@@ -91,9 +91,7 @@ def morgan_counts(graphs: GraphSet) -> np.ndarray:
     from rdkit.Chem.rdFingerprintGenerator import GetMorganGenerator
 
     generator = GetMorganGenerator(radius=2, fpSize=_MORGAN_BITS)
-    return np.array(
-        [generator.GetCountFingerprintAsNumPy(graphs.molecule(g)) for g in range(len(graphs))], np.float32
-    )
+    return np.array([generator.GetCountFingerprintAsNumPy(graphs.molecule(g)) for g in range(len(graphs))], np.float32)
 
 
 class Forest(_ArrayScorer):
@@ -109,9 +107,7 @@ class Forest(_ArrayScorer):
         table = table.columns(np.flatnonzero(table.support() >= min(3, table.support().max())))
         features = sparse.csr_array(morgan_counts(graphs)) if molecules else table.counts
         class_weight = None if (weights == 1).all() else "balanced"
-        forest = RandomForestClassifier(
-            200 if molecules else 100, class_weight=class_weight, random_state=config.seed
-        )
+        forest = RandomForestClassifier(200 if molecules else 100, class_weight=class_weight, random_state=config.seed)
         trees: list[Any] = [tree.tree_ for tree in forest.fit(features, classes).estimators_]
         roots = offsets_of([tree.node_count for tree in trees])[:-1]
         votes = np.zeros((sum(tree.node_count for tree in trees), len(weights)), dtype=np.float32)

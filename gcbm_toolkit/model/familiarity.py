@@ -33,21 +33,12 @@ class Familiarity:
         coverage = np.bincount(owners, shared[index]) / np.bincount(owners)
         names = {} if graphs.kind == "molecule" else graphs.node_labels.names
         usual = float(np.quantile(coverage, 0.05))
-        return cls(
-            graphs.kind,
-            graphs.edge_labels is not None,
-            names,
-            usual,
-            subtrees,
-            np.unique(graphs.identities()),
-        )
+        return cls(graphs.kind, graphs.edge_labels is not None, names, usual, subtrees, np.unique(graphs.identities()))
 
     def adapt(self, graphs: GraphSet) -> GraphSet:
         """Label new graphs the way the training graphs were, or say why that can't be done."""
         if self.kind == "unlabelled":
-            graphs = replace(
-                graphs, node_labels=Labels.of(graphs.degrees), kind="unlabelled", packed_molecules=()
-            )
+            graphs = replace(graphs, node_labels=Labels.of(graphs.degrees), kind="unlabelled", packed_molecules=())
         elif graphs.kind != self.kind:
             what = {
                 "molecule": "molecules",
@@ -58,9 +49,7 @@ class Familiarity:
         if self.has_edge_labels and not graphs.edge_labels and graphs.n_edges:
             raise DataError("The model was trained on graphs with edge labels, but these have none.")
         labels = replace(graphs.node_labels, names={**self.node_names, **graphs.node_labels.names})
-        return replace(
-            graphs, node_labels=labels, edge_labels=graphs.edge_labels if self.has_edge_labels else None
-        )
+        return replace(graphs, node_labels=labels, edge_labels=graphs.edge_labels if self.has_edge_labels else None)
 
     def coverage(self, graphs: GraphSet) -> np.ndarray:
         """The share of each graph's subtrees of heights 0 to 2 that some training graph holds."""
@@ -82,11 +71,9 @@ class Familiarity:
         return np.isin(graphs.identities(), self.graphs)
 
     def to_bundle(self) -> Bundle:
-        values = {
-            name: getattr(self, name) for name in ("kind", "has_edge_labels", "node_names", "usual_coverage")
-        }
+        values = {name: getattr(self, name) for name in ("kind", "has_edge_labels", "node_names", "usual_coverage")}
         return Bundle(values, {"subtrees": self.subtrees, "graphs": self.graphs})
 
     @classmethod
     def from_bundle(cls, bundle: Bundle) -> "Familiarity":
-        return cls(**bundle.values, **bundle.arrays)
+        return cls(**bundle.values, subtrees=bundle.arrays["subtrees"], graphs=bundle.arrays["graphs"])

@@ -40,16 +40,10 @@ class Plan:
 def check_fit(config: Config, graphs: GraphSet, tasks: list[Task]) -> None:
     """Refuse beforehand what would fail midway."""
     for kind, name in config.components():
-        if (
-            kind == "extractor"
-            and registry.extractors.get(name).needs_molecules
-            and graphs.kind != "molecule"
-        ):
+        if kind == "extractor" and registry.extractors.get(name).needs_molecules and graphs.kind != "molecule":
             raise ConfigError(f"The extractor {name!r} needs molecules, and these graphs are not.")
     if config.decision.threshold != 0.5 and any(len(task.classes) > 2 for task in tasks):
-        raise ConfigError(
-            "A decision threshold needs two classes. Drop it, or single one out with --positive."
-        )
+        raise ConfigError("A decision threshold needs two classes. Drop it, or single one out with --positive.")
 
 
 def make_plan(
@@ -73,16 +67,12 @@ def make_plan(
     fit = np.setdiff1d(train, decide)
     if len(present := np.unique(task.y[fit])) < 2:
         left = f"only the class {task.classes[present[0]]!r}" if len(present) else "no labelled graph"
-        raise DataError(
-            f"A training part of {task.name!r} holds {left}. It needs more graphs of the other classes."
-        )
+        raise DataError(f"A training part of {task.name!r} holds {left}. It needs more graphs of the other classes.")
     if peek_at is not None:
         test = peek_at[task.y[peek_at] >= 0]
         return Plan(np.union1d(train, test), fit, test, decide, optimistic=True)
     # Finding concepts at nodes can't overfit the classes, so it needs no graphs held back unless asked to stop.
-    stops = config.has_network and (
-        config.model == "gnn" or config.train.supervision == "graph" or config.patience
-    )
+    stops = config.has_network and (config.model == "gnn" or config.train.supervision == "graph" or config.patience)
     stop = _NONE if not stops else given if len(given) else held_out(fit, config.train.validation)
     return Plan(fit, fit, stop, decide)
 
@@ -99,7 +89,8 @@ def fit_task(
     n_classes = len(task.classes)
     weights = class_weights(task.y[plan.fit], n_classes, config.decision.class_weight)
     scorer: Scorer
-    rule, facts = Rule.identity(n_classes), {}
+    facts: dict[str, Any] = {}
+    rule = Rule.identity(n_classes)
     if isinstance(concepts, ConceptLabels):
         scorer, rule, facts = _fit_bottleneck(config, graphs, task, plan, concepts, weights, device)
     elif concepts is None:
@@ -110,18 +101,10 @@ def fit_task(
         scorer = baseline.fit(config, graphs[plan.fit], concepts.rows(plan.fit), task.y[plan.fit], weights)
     threshold = config.decision.threshold
     model = TaskModel(
-        task.name,
-        task.classes,
-        task.positive,
-        scorer,
-        rule,
-        0.5 if isinstance(threshold, str) else threshold,
-        facts,
+        task.name, task.classes, task.positive, scorer, rule, 0.5 if isinstance(threshold, str) else threshold, facts
     )
     return (
-        _tune_decision(config, model, graphs[plan.decide], task.y[plan.decide], device)
-        if len(plan.decide)
-        else model
+        _tune_decision(config, model, graphs[plan.decide], task.y[plan.decide], device) if len(plan.decide) else model
     )
 
 
@@ -150,13 +133,7 @@ def _training_facts(trained: Any) -> dict[str, Any]:
 
 
 def _fit_bottleneck(
-    config: Config,
-    graphs: GraphSet,
-    task: Task,
-    plan: Plan,
-    labels: ConceptLabels,
-    weights: np.ndarray,
-    device: str,
+    config: Config, graphs: GraphSet, task: Task, plan: Plan, labels: ConceptLabels, weights: np.ndarray, device: str
 ) -> tuple[ConceptScorer, Rule, dict[str, Any]]:
     embedder = labels.embedder(config)
     scorer = ConceptScorer(config, labels.concepts, embedder)
@@ -185,18 +162,14 @@ def _fit_bottleneck(
     return scorer, rule, facts
 
 
-def _tune_decision(
-    config: Config, model: TaskModel, graphs: GraphSet, classes: np.ndarray, device: str
-) -> TaskModel:
+def _tune_decision(config: Config, model: TaskModel, graphs: GraphSet, classes: np.ndarray, device: str) -> TaskModel:
     scores = model.scorer.predict(graphs, device)
     if config.decision.calibrate:
         # Folded into the rule, so that its contributions still add up to the logits.
         model = replace(model, rule=model.rule.rescaled(*fit_temperature(model.rule.logits(scores), classes)))
     if isinstance(config.decision.threshold, str):
         chances = model.probabilities(scores)[:, model.positive]
-        model = replace(
-            model, threshold=best_threshold(chances, classes == model.positive, config.decision.threshold)
-        )
+        model = replace(model, threshold=best_threshold(chances, classes == model.positive, config.decision.threshold))
     return model
 
 

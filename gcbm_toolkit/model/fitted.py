@@ -109,9 +109,7 @@ class Model:
         if len(plain) < len(scorers) or not plain[0].embedder.counts_only:
             return [scorer.predict(graphs, device) for scorer in scorers]
         joined = replace(plain[0], concepts=[concept for scorer in plain for concept in scorer.concepts])
-        return np.split(
-            joined.true_scores(graphs), np.cumsum([len(scorer.concepts) for scorer in plain])[:-1], axis=1
-        )
+        return np.split(joined.true_scores(graphs), np.cumsum([len(scorer.concepts) for scorer in plain])[:-1], axis=1)
 
     def with_task(self, task: TaskModel) -> "Model":
         return replace(self, tasks=[task if other.name == task.name else other for other in self.tasks])

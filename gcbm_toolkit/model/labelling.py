@@ -49,14 +49,7 @@ def extraction_settings(config: Config) -> tuple:
 def labelling_settings(config: Config) -> tuple:
     """All of a config that `label_concepts` depends on. Fits that share it, and their rows, share their labels."""
     chosen = [(name, config.options.get(name)) for name in (config.selector, config.embedder)]
-    return (
-        extraction_settings(config),
-        chosen,
-        config.concepts,
-        config.max_concepts,
-        config.thresholds,
-        config.seed,
-    )
+    return (extraction_settings(config), chosen, config.concepts, config.max_concepts, config.thresholds, config.seed)
 
 
 def label_concepts(
@@ -83,7 +76,5 @@ def label_concepts(
     embedder.fit(Corpus(training, concepts, describe), config.seed)
     scores = np.asarray(embedder.scores(Corpus(table, concepts)), dtype=np.float32)
     if scores.shape != (len(graphs), len(concepts)) or not np.isfinite(scores).all():
-        raise PluginError(
-            f"The embedder {config.embedder!r} must give a finite score for every graph and concept."
-        )
+        raise PluginError(f"The embedder {config.embedder!r} must give a finite score for every graph and concept.")
     return ConceptLabels(concepts, embedder.state, scores, soft_classes)

@@ -20,9 +20,7 @@ def refit_without(
     free = rule.active & ~banned
     kept = Rule(rule.weights * free, rule.bias)
     spread = np.maximum(scores[:, free].std(axis=0), 1e-9)
-    design = np.column_stack(
-        [(scores[:, free] - scores[:, free].mean(axis=0)) / spread, np.ones(len(scores))]
-    )
+    design = np.column_stack([(scores[:, free] - scores[:, free].mean(axis=0)) / spread, np.ones(len(scores))])
     offsets, truth = kept.logits(scores), np.eye(len(rule.bias))[classes]
     penalised = np.append(np.ones(free.sum()), 1e-4)[:, None]
 

@@ -28,9 +28,7 @@ class Rule:
 
     def logits(self, scores: np.ndarray) -> np.ndarray:
         # Not a matrix product, whose rounding would depend on the number of rows.
-        return (
-            np.einsum("gm,cm->gc", np.ascontiguousarray(scores, dtype=np.float64), self.weights) + self.bias
-        )
+        return np.einsum("gm,cm->gc", np.ascontiguousarray(scores, dtype=np.float64), self.weights) + self.bias
 
     def rescaled(self, scale: float, shift: np.ndarray) -> "Rule":
         return Rule(self.weights * scale, self.bias * scale + shift)
@@ -43,11 +41,7 @@ class Rule:
 def class_weights(classes: np.ndarray, n_classes: int, mode: str) -> np.ndarray:
     """One weight per class, with a mean of 1 over the graphs."""
     sizes = np.bincount(classes, minlength=n_classes)
-    return (
-        len(classes) / (np.count_nonzero(sizes) * np.maximum(sizes, 1))
-        if mode == "balanced"
-        else np.ones(n_classes)
-    )
+    return len(classes) / (np.count_nonzero(sizes) * np.maximum(sizes, 1)) if mode == "balanced" else np.ones(n_classes)
 
 
 def fit_rule(
@@ -61,11 +55,7 @@ def fit_rule(
 ) -> Rule:
     """A penalised logistic regression. A `strength` (scikit-learn's C) of 0 is chosen by cross-validation."""
     n_classes = len(weight_of_class)
-    spread = (
-        np.where(scores.std(axis=0) > 1e-9, scores.std(axis=0), 1.0)
-        if standardise
-        else np.ones(scores.shape[1])
-    )
+    spread = np.where(scores.std(axis=0) > 1e-9, scores.std(axis=0), 1.0) if standardise else np.ones(scores.shape[1])
     values = scores.astype(np.float64) / spread
     if soft_classes is None:
         strength = strength or _best_strength(values, classes, weight_of_class, seed)
@@ -77,10 +67,7 @@ def fit_rule(
         fitted = _logistic(values[rows], labels, weights, strength or _SOFT_STRENGTH)
     weights, bias = np.zeros((n_classes, scores.shape[1])), np.full(n_classes, _NEVER)
     halves = np.array([[-0.5], [0.5]]) if len(fitted.classes_) == 2 else np.ones((len(fitted.classes_), 1))
-    weights[fitted.classes_], bias[fitted.classes_] = (
-        halves * fitted.coef_ / spread,
-        halves[:, 0] * fitted.intercept_,
-    )
+    weights[fitted.classes_], bias[fitted.classes_] = (halves * fitted.coef_ / spread, halves[:, 0] * fitted.intercept_)
     return Rule(weights, bias)
 
 
@@ -91,9 +78,7 @@ def _logistic(values: np.ndarray, classes: np.ndarray, weights: np.ndarray, stre
     solver = "newton-cholesky" if values.shape[1] * len(np.unique(classes)) <= 2000 else "lbfgs"
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")  # On a singular Hessian it warns, and goes on with L-BFGS.
-        return LogisticRegression(C=strength, solver=solver, max_iter=300).fit(
-            values, classes, sample_weight=weights
-        )
+        return LogisticRegression(C=strength, solver=solver, max_iter=300).fit(values, classes, sample_weight=weights)
 
 
 def _best_strength(values: np.ndarray, classes: np.ndarray, weight_of_class: np.ndarray, seed: int) -> float:

@@ -75,11 +75,7 @@ class ConceptScorer(Scorer):
         from gcbm_toolkit.nn import training
 
         outputs = training.apply(self.network, graphs, device)
-        return (
-            count_scores(outputs[:, substructures(self.concepts)[1]], self.concepts)
-            if self.locates
-            else outputs
-        )
+        return count_scores(outputs[:, substructures(self.concepts)[1]], self.concepts) if self.locates else outputs
 
     def located(self, graphs: GraphSet, device: str = "auto") -> np.ndarray:
         """Nodes by concepts: where a network supervised per node says that each is anchored."""

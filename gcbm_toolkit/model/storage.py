@@ -2,6 +2,7 @@
 
 from dataclasses import asdict
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -75,10 +76,9 @@ def model_from_bundle(bundle: Bundle) -> Model:
                 "Install its plugin, or pass --plugin FILE.py."
             )
     tasks = [
-        task_from_bundle(config, Bundle(task, under(f"task{i}", arrays)))
-        for i, task in enumerate(values["tasks"])
+        task_from_bundle(config, Bundle(task, under(f"task{i}", arrays))) for i, task in enumerate(values["tasks"])
     ]
-    reading = {
+    reading: dict[str, Any] = {
         name: tuple(value) if isinstance(value, list) else value for name, value in values["reading"].items()
     }
     familiarity = Familiarity.from_bundle(Bundle(values["familiarity"], under("familiarity", arrays)))

@@ -49,9 +49,7 @@ class _WeightedNorm(torch.autograd.Function):
     """Written by hand because autograd's version makes twice as many passes over the rows."""
 
     @staticmethod
-    def forward(
-        context: Any, states: Tensor, shares: Tensor, weight: Tensor, bias: Tensor
-    ) -> tuple[Tensor, ...]:
+    def forward(context: Any, states: Tensor, shares: Tensor, weight: Tensor, bias: Tensor) -> tuple[Tensor, ...]:
         mean = shares @ states
         centred = states - mean
         variance = shares @ centred.square()
@@ -62,7 +60,7 @@ class _WeightedNorm(torch.autograd.Function):
         return torch.addcmul(bias, centred, weight * inverse), mean, variance
 
     @staticmethod
-    def backward(context: Any, gradient: Tensor, *_: Any) -> tuple[Tensor | None, ...]:  # type: ignore[override]
+    def backward(context: Any, gradient: Tensor, *_: Any) -> tuple[Tensor | None, ...]:
         centred, shares, scale, inverse = context.saved_tensors
         for_bias = gradient.sum(0)
         for_weight = (gradient * centred).sum(0) * inverse

@@ -65,11 +65,7 @@ class Hop:
         if not self.folded:
             return states
         # A layer and its residual both ask, and the gather's backward pass is slow enough to share.
-        if (
-            self._last_own is None
-            or self._last_own[0]() is not states
-            or (own := self._last_own[1]()) is None
-        ):
+        if self._last_own is None or self._last_own[0]() is not states or (own := self._last_own[1]()) is None:
             own = states.index_select(0, self._parents)
             self._last_own = (weakref.ref(states), weakref.ref(own))
         return own
@@ -116,18 +112,14 @@ class Hop:
     def _neighbours(self) -> Operator:
         adjacency = self._graphs.adjacency(np.int32)
         if self.folded:
-            adjacency = adjacency[self._after.nodes] @ _membership(
-                self._before.of_node, len(self._before.nodes)
-            )
+            adjacency = adjacency[self._after.nodes] @ _membership(self._before.of_node, len(self._before.nodes))
             adjacency.sort_indices()
         return self._placement.operator(adjacency)
 
     @cached_property
     def _readout(self) -> Operator:
         graphs = self._graphs
-        return self._placement.operator(
-            tally(graphs.graph_of_node, self.row_of_node, (len(graphs), self.n_rows))
-        )
+        return self._placement.operator(tally(graphs.graph_of_node, self.row_of_node, (len(graphs), self.n_rows)))
 
     def mean_over_nodes(self, values: sparse.csr_array) -> np.ndarray:
         """Average per-node values over the nodes of each outgoing row."""
@@ -175,7 +167,6 @@ def _colour_rows(graphs: GraphSet, bags: sparse.csr_array, layers: int, reads_de
     if reads_degrees:
         colours = hashing.combine(colours, graphs.degrees)
     distinct = [
-        np.unique(level, return_index=True, return_inverse=True)
-        for level in graphs.refinements(colours, layers)
+        np.unique(level, return_index=True, return_inverse=True) for level in graphs.refinements(colours, layers)
     ]
     return [_Rows(of_node, nodes) for _, nodes, of_node in distinct]

@@ -36,9 +36,7 @@ def import_dgl() -> Any:
 
 def choose_device(name: str) -> torch.device:
     if name == "cuda" and not torch.cuda.is_available():
-        raise ConfigError(
-            "This torch sees no CUDA device. Use --device cpu; `gcbm-toolkit doctor` says more."
-        )
+        raise ConfigError("This torch sees no CUDA device. Use --device cpu; `gcbm-toolkit doctor` says more.")
     return torch.device("cuda" if name != "cpu" and torch.cuda.is_available() else "cpu")
 
 
@@ -62,9 +60,7 @@ def choose_engine(name: str, device: torch.device) -> str:
 class Operator:
     """A constant sparse matrix of counts, applied to states: each row sums the states that it lists."""
 
-    def __init__(
-        self, matrix: sparse.csr_array, engine: str, device: torch.device, dtype: torch.dtype
-    ) -> None:
+    def __init__(self, matrix: sparse.csr_array, engine: str, device: torch.device, dtype: torch.dtype) -> None:
         self.engine = engine
         self.weights = None
         if engine == "torch":
@@ -77,7 +73,7 @@ class Operator:
             indptr, indices = np.concatenate([[0], np.cumsum(counts)])[indptr], np.repeat(indices, counts)
         else:
             self.weights = torch.tensor(counts[:, None], dtype=dtype, device=device)
-        arrays = [torch.tensor(array, dtype=torch.int32) for array in (indptr, indices, [])]
+        arrays = [torch.tensor(array, dtype=torch.int32) for array in (indptr, indices, indices[:0])]
         dgl = import_dgl()
         self.ops = dgl.ops
         self.block = dgl.create_block(
@@ -109,12 +105,10 @@ class _SparseProduct(torch.autograd.Function):
     """Keeps the transpose, which torch's own backward pass would build at every step."""
 
     @staticmethod
-    def forward(
-        context: Any, states: torch.Tensor, matrix: torch.Tensor, transpose: torch.Tensor
-    ) -> torch.Tensor:
+    def forward(context: Any, states: torch.Tensor, matrix: torch.Tensor, transpose: torch.Tensor) -> torch.Tensor:
         context.transpose = transpose
         return matrix @ states
 
     @staticmethod
-    def backward(context: Any, gradient: torch.Tensor) -> tuple[torch.Tensor, None, None]:  # type: ignore[override]
+    def backward(context: Any, gradient: torch.Tensor) -> tuple[torch.Tensor, None, None]:
         return context.transpose @ gradient.contiguous(), None, None

@@ -30,9 +30,7 @@ class Examples:
     anchored: Callable[[GraphSet], sparse.csr_array] | None = None
 
     def take(self, rows: np.ndarray) -> "Examples":
-        return Examples(
-            self.graphs[rows], self.classes[rows], self.weights[rows], self.scores[rows], self.anchored
-        )
+        return Examples(self.graphs[rows], self.classes[rows], self.weights[rows], self.scores[rows], self.anchored)
 
 
 class Network(nn.Module, ABC):
@@ -173,9 +171,7 @@ class BottleneckNetwork(Network):
         """
         with torch.no_grad():
             weights = (self._weights() * (self.classifier.weight.abs() > zero_below)).double() / self.spread
-            return weights.cpu().numpy(), (
-                self.classifier.bias - weights @ self.centre.double()
-            ).cpu().numpy()
+            return weights.cpu().numpy(), (self.classifier.bias - weights @ self.centre.double()).cpu().numpy()
 
 
 class NodeNetwork(Network):
@@ -187,10 +183,8 @@ class NodeNetwork(Network):
     def __init__(self, config: Config, inputs: NodeInputs, levels: list[int], n_classes: int) -> None:
         super().__init__(config, inputs, levels, n_classes)
         width = config.network.width
-        self.columns = {
-            int(layer): np.flatnonzero(self.layer_of == layer) for layer in np.unique(self.layer_of)
-        }
-        self.heads = nn.ModuleList(_NodeHead(width, len(columns)) for columns in self.columns.values())
+        self.columns = {int(layer): np.flatnonzero(self.layer_of == layer) for layer in np.unique(self.layer_of)}
+        self.heads: Any = nn.ModuleList(_NodeHead(width, len(columns)) for columns in self.columns.values())
         self.register_buffer("anchors_per_occurrence", torch.ones(len(levels)))
         self.register_buffer("most_per_node", torch.ones(len(levels)))
 
@@ -223,9 +217,7 @@ class NodeNetwork(Network):
             correction = present * (_FOUND_WEIGHT * functional.softplus(-found) - functional.softplus(found))
             guessed = head.amounts_at(hidden, cells)
             miscount = functional.smooth_l1_loss(guessed, amounts.sqrt(), reduction="none", beta=0.1)
-            terms.append(
-                functional.softplus(logits).sum() + (correction + _FOUND_WEIGHT * present * miscount).sum()
-            )
+            terms.append(functional.softplus(logits).sum() + (correction + _FOUND_WEIGHT * present * miscount).sum())
         loss = torch.stack(terms).sum() / batch.size
         return loss, loss
 
@@ -248,8 +240,7 @@ class NodeNetwork(Network):
 
     def outputs(self, batch: Batch) -> Tensor:
         pooled = [
-            batch.hops[layer].pool(rows)
-            for layer, rows in zip(self.columns, self._row_counts(batch), strict=True)
+            batch.hops[layer].pool(rows) for layer, rows in zip(self.columns, self._row_counts(batch), strict=True)
         ]
         in_order = np.argsort(np.concatenate(list(self.columns.values())))
         return (torch.cat(pooled, dim=1)[:, in_order] / self.anchors_per_occurrence).round()

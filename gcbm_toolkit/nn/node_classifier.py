@@ -22,8 +22,7 @@ def classify_nodes(
     head = torch.nn.Linear(width, int(classes.max()) + 1).to(placement.device)
     fold = "auto" if backbone.foldable else "never"
     batch, new_batch = (
-        Batch(part, inputs, config.height, placement, fold, backbone.reads_degrees)
-        for part in (training, new)
+        Batch(part, inputs, config.height, placement, fold, backbone.reads_degrees) for part in (training, new)
     )
     rows, targets = placement.integers(batch.hops[-1].row_of_node), placement.integers(classes)
     optimiser = torch.optim.Adam([*encoder.parameters(), *head.parameters()], lr=config.train.lr)

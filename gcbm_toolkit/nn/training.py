@@ -82,9 +82,7 @@ def train(
         return [(batch, network.targets(part, batch)) for part, batch in zip(parts, batches, strict=True)]
 
     # Built once and only reordered: folding a batch costs about as much as three steps on it.
-    batches = batches_of(
-        examples, _spread_classes(examples.classes, settings.batch_size, random), settings.batch_size
-    )
+    batches = batches_of(examples, _spread_classes(examples.classes, settings.batch_size, random), settings.batch_size)
     checks = batches_of(held_out, np.arange(len(held_out.classes)), 512) if held_out else []
     parameters = list(network.parameters())
     optimiser = torch.optim.Adam(parameters, lr=settings.lr, weight_decay=settings.weight_decay, fused=True)
@@ -93,8 +91,7 @@ def train(
     # A running average of the weights varies far less from epoch to epoch, so a small validation part suffices.
     averaged = copy.deepcopy(network) if checks else network
     states = [
-        [value for value in net.state_dict().values() if value.is_floating_point()]
-        for net in (averaged, network)
+        [value for value in net.state_dict().values() if value.is_floating_point()] for net in (averaged, network)
     ]
 
     best: tuple[float, int, float, dict | None] = (math.inf, config.epochs, settings.lr, None)
@@ -118,9 +115,7 @@ def train(
             [mean_loss, _fault(averaged, checks, best_accuracy) if checks else mean_loss]
         ).tolist()
         if not math.isfinite(loss_value):
-            raise ConfigError(
-                f"Training diverged in epoch {epoch}. Lower the rate with --set train.lr=VALUE."
-            )
+            raise ConfigError(f"Training diverged in epoch {epoch}. Lower the rate with --set train.lr=VALUE.")
         if fault < (1 - _PROGRESS) * mark:
             mark, marked = fault, epoch
         lr = optimiser.param_groups[0]["lr"]
@@ -154,11 +149,7 @@ def _schedule(
     settings, schedulers = config.train, torch.optim.lr_scheduler
     if settings.schedule == "one-cycle":
         cycle = schedulers.OneCycleLR(
-            optimiser,
-            settings.lr,
-            total_steps=max(config.epochs * steps, 20),
-            pct_start=0.15,
-            cycle_momentum=False,
+            optimiser, settings.lr, total_steps=max(config.epochs * steps, 20), pct_start=0.15, cycle_momentum=False
         )
         return cycle.step, lambda loss: None
     plateau = schedulers.ReduceLROnPlateau(
@@ -216,7 +207,5 @@ def to_arrays(network: Network) -> dict[str, np.ndarray]:
 def from_arrays(config: Config, levels: list[int], n_classes: int, arrays: dict[str, np.ndarray]) -> Network:
     with torch.random.fork_rng(devices=[]):
         network = _new_network(config, arrays["vocabulary"], levels, n_classes)
-    network.load_state_dict(
-        {name: torch.tensor(array) for name, array in arrays.items() if name != "vocabulary"}
-    )
+    network.load_state_dict({name: torch.tensor(array) for name, array in arrays.items() if name != "vocabulary"})
     return network.eval()

@@ -24,9 +24,7 @@ def sankey(rule: GlobalRule) -> str:
     task, indices = rule.task, [index for _, index in shown_concepts(rule)]
     order = list(reversed(range(len(task.classes))))
     effects = rule.effects[order][:, indices]
-    widths = (
-        np.abs(effects) / max(np.abs(effects).max(initial=0), 1e-12) * _WIDEST_BAND * min(1, 2.5 / len(order))
-    )
+    widths = np.abs(effects) / max(np.abs(effects).max(initial=0), 1e-12) * _WIDEST_BAND * min(1, 2.5 / len(order))
     totals = widths.sum(axis=1)
     height = max(len(indices) * _ROW, totals.sum() + _CLASS_GAP * len(order), 80)
     gap = (height - totals.sum()) / len(order)
@@ -51,16 +49,14 @@ def sankey(rule: GlobalRule) -> str:
     ]
     return render(
         "sankey.svg",
+        task=task.name,
         height=height,
         bands=sorted(bands, key=lambda band: band["positive"]),
         concepts=[
             (ids[index], concepts[index].description, top, size)
             for index, top, size in zip(indices, concept_tops, widths.sum(axis=0), strict=True)
         ],
-        classes=[
-            (task.classes[index], top, size)
-            for index, top, size in zip(order, class_tops, totals, strict=True)
-        ],
+        classes=[(task.classes[index], top, size) for index, top, size in zip(order, class_tops, totals, strict=True)],
     )
 
 

@@ -24,9 +24,7 @@ def table_cells(rows: list[dict[str, Any]], metric: str) -> list[list[str]]:
     """The header and rows, as text."""
 
     def pair(centre: float | None, spread: float | None, sign: str = "") -> str:
-        return (
-            "" if centre is None else f"{centre:{sign}.3f}" + ("" if spread is None else f" ± {spread:.3f}")
-        )
+        return "" if centre is None else f"{centre:{sign}.3f}" + ("" if spread is None else f" ± {spread:.3f}")
 
     body = [
         [
@@ -48,9 +46,7 @@ def markdown_table(cells: list[list[str]]) -> str:
 
 
 def latex_table(cells: list[list[str]]) -> str:
-    header, *body = [
-        " & ".join("".join(_LATEX.get(c, c) for c in cell) for cell in row) + r" \\" for row in cells
-    ]
+    header, *body = [" & ".join("".join(_LATEX.get(c, c) for c in cell) for cell in row) + r" \\" for row in cells]
     lines = [r"\begin{tabular}{llrrrl}", r"\hline", header, r"\hline", *body, r"\hline", r"\end{tabular}", ""]
     return "\n".join(lines)
 
@@ -80,9 +76,7 @@ def save_figure(figure: Any, path: Path) -> None:
 
 def plot_differences(rows: list[dict[str, Any]], metric: str, path: Path, caution: str = "") -> None:
     shown = [row for row in rows if row["mean"] is not None]
-    figure, axes = _bar_figure(
-        [f"{row['dataset']}: {row['variant']} ({row['mean']:.3f})" for row in shown] or [""]
-    )
+    figure, axes = _bar_figure([f"{row['dataset']}: {row['variant']} ({row['mean']:.3f})" for row in shown] or [""])
     for place, row in enumerate(shown):
         colour = {"higher": BLUE, "lower": ORANGE}.get(row["verdict"], GREY)
         axes.errorbar(row["difference"] or 0, place, xerr=row["interval"], fmt="o", color=colour, capsize=3)
@@ -98,9 +92,7 @@ def plot_probe(result: ProbeResult, path: Path) -> None:
             axes.text(0.01, place, concept.message, va="center", color=GREY, parse_math=False)
             continue
         axes.barh(place, concept.separability / 2, color=BLUE, label="separability τ / 2")
-        axes.barh(
-            place, concept.purity / 2, left=concept.separability / 2, color="#92c5de", label="purity δ / 2"
-        )
+        axes.barh(place, concept.purity / 2, left=concept.separability / 2, color="#92c5de", label="purity δ / 2")
         axes.plot(concept.baseline, place, "k|", markersize=18, label="shuffled concept")
     handles, labels = axes.get_legend_handles_labels()
     by_label = dict(zip(labels, handles, strict=True))

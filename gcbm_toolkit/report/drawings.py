@@ -39,29 +39,28 @@ def draw_graph(
 
 
 def draw_pattern(pattern: Pattern, size: tuple[int, int] = (260, 180)) -> str:
-    """A concept's example, with the root marked. Dotted bonds and the atom A stand for any."""
+    """A concept's example, with the root marked. The atom A stands for any."""
     root = [0] if pattern.rooted else []
     chemical = set(pattern.nodes) <= ELEMENTS and all(bond_type(name) for _, _, name in pattern.edges)
     if not pattern.queries and not chemical:
-        return _as_nodes(
-            pattern.nodes, [[first, second] for first, second, _ in pattern.edges], root, size
-        ).svg
+        return _as_nodes(pattern.nodes, [[first, second] for first, second, _ in pattern.edges], root, size).svg
     molecule = Chem.RWMol()
-    for name in pattern.nodes:
-        molecule.AddAtom(_atom(name, label_carbon=not pattern.edges))
-    for first, second, name in pattern.edges:
-        both_aromatic = pattern.nodes[first][0].islower() and pattern.nodes[second][0].islower()
-        molecule.AddBond(
-            first,
-            second,
-            bond_type(name) or (Chem.BondType.SINGLE if both_aromatic else Chem.BondType.HYDROGEN),
+    in_aromatic_bond = {
+        node for *ends, name in pattern.edges if bond_type(name) == Chem.BondType.AROMATIC for node in ends
+    }
+    for node, name in enumerate(pattern.nodes):
+        # An aromatic atom keeps its lower-case name where no bond shows that it is aromatic.
+        molecule.AddAtom(
+            _atom(name, spell_out=not pattern.edges or (name[0].islower() and node not in in_aromatic_bond))
         )
+    for first, second, name in pattern.edges:
+        molecule.AddBond(first, second, bond_type(name) or Chem.BondType.SINGLE)
     molecule.UpdatePropertyCache(strict=False)
     Chem.FastFindRings(molecule)
     return _with_rdkit(molecule, root, size, kekulise=False).svg
 
 
-def _atom(name: str, label_carbon: bool) -> Any:
+def _atom(name: str, spell_out: bool) -> Any:
     match = _ATOM_NAME.fullmatch(name)
     if not match or match[1].capitalize() not in ELEMENTS:
         atom = Chem.Atom(0)
@@ -71,7 +70,7 @@ def _atom(name: str, label_carbon: bool) -> Any:
     atom.SetNoImplicit(True)
     atom.SetNumExplicitHs(int(match[2][1:] or 1) if match[2] else 0)
     atom.SetFormalCharge(int(match[3] + "1" * (len(match[3]) == 1)) if match[3] else 0)
-    if label_carbon:
+    if spell_out:
         atom.SetProp("atomLabel", name.removesuffix(";R"))
     return atom
 
@@ -113,9 +112,7 @@ def _layout(n_nodes: int, edges: list[list[int]]) -> np.ndarray:
     return np.array(list(nx.spring_layout(graph, seed=0, iterations=40).values()))
 
 
-def _as_nodes(
-    names: list[str], edges: list[list[int]], highlight: list[int], size: tuple[int, int]
-) -> Drawing:
+def _as_nodes(names: list[str], edges: list[list[int]], highlight: list[int], size: tuple[int, int]) -> Drawing:
     points = _layout(len(names), edges)
     points -= (points.max(axis=0) + points.min(axis=0)) / 2
     scale = min(((np.array(size) - 44) / np.maximum(np.ptp(points, axis=0), 1e-9)).min(), 120)
@@ -125,7 +122,6 @@ def _as_nodes(
     shown = edges[:: 1 + len(edges) // 3000]
     path = "".join("M{} {}L{} {}".format(*positions[first], *positions[second]) for first, second in shown)
     nodes = [
-        (*position, name, node in highlight)
-        for node, (position, name) in enumerate(zip(positions, names, strict=True))
+        (*position, name, node in highlight) for node, (position, name) in enumerate(zip(positions, names, strict=True))
     ]
     return Drawing(render("graph.svg", size=size, path=path, nodes=nodes, radius=radius), positions)

@@ -28,9 +28,7 @@ _SCORE_WORDS = {
 }
 
 
-def write_report(
-    path: str | Path, model: Model, task: TaskModel, explanation: Explanation | None = None
-) -> None:
+def write_report(path: str | Path, model: Model, task: TaskModel, explanation: Explanation | None = None) -> None:
     rule = GlobalRule(task)
     page = render(
         "report.html",
@@ -67,13 +65,11 @@ def write_figures(
 
 def _evidence(model: Model, task: TaskModel, explanation: Explanation | None) -> dict[str, Any]:
     """The metrics that can be had, most trustworthy first, each with what it was measured on."""
-    rows = []
+    rows: list[dict[str, Any]] = []
     if explanation:
         seen = model.familiarity.trained_on(explanation.graphs)
         if (~seen).any():
-            rows.append(
-                {"on": f"{(~seen).sum():,} new to the model", **explanation.audit(np.flatnonzero(~seen))}
-            )
+            rows.append({"on": f"{(~seen).sum():,} new to the model", **explanation.audit(np.flatnonzero(~seen))})
     if (folds := task.facts.get("cross_validation")) and not model.edits:
         rows.append(
             {
@@ -83,11 +79,7 @@ def _evidence(model: Model, task: TaskModel, explanation: Explanation | None) ->
         )
     if explanation and seen.any():
         rows.append(
-            {
-                "on": f"{seen.sum():,} seen in training",
-                "flattering": True,
-                **explanation.audit(np.flatnonzero(seen)),
-            }
+            {"on": f"{seen.sum():,} seen in training", "flattering": True, **explanation.audit(np.flatnonzero(seen))}
         )
     if not rows:
         facts = {name: task.facts[name] for name in ("agreement", "concept_r2")}
@@ -103,13 +95,12 @@ def _cards(rule: GlobalRule, explanation: Explanation | None) -> list[dict[str, 
             "id": task.concept_ids[index],
             "for": task.classes[class_index],
             "about": concept,
+            "share": concept.support_by_class.get(str(class_index), 0) / concept.support,
             "weight": task.rule.weights[class_index, index],
             "concept": Markup(draw_pattern(concept.example)) if concept.example else None,
             "example": None,
         }
-        if explanation and len(
-            holders := np.flatnonzero(explanation.counts[:, index] >= max(concept.at_least, 1))
-        ):
+        if explanation and len(holders := np.flatnonzero(explanation.counts[:, index] >= max(concept.at_least, 1))):
             # A graph of the class that the concept speaks for, and of a size that draws well.
             misfit = np.abs(explanation.graphs.sizes[holders] - 20) + 1000 * (
                 explanation.decisions[holders] != class_index
@@ -145,17 +136,11 @@ def _page_data(explanation: Explanation) -> dict[str, Any]:
 
     def packed(start: int) -> str:
         block = [details(graph) for graph in range(start, min(start + BLOCK, count))]
-        return base64.b64encode(
-            gzip.compress(json.dumps(block, separators=(",", ":")).encode(), 6, mtime=0)
-        ).decode()
+        return base64.b64encode(gzip.compress(json.dumps(block, separators=(",", ":")).encode(), 6, mtime=0)).decode()
 
     chances = explanation.probabilities[np.arange(len(explanation)), explanation.towards].round(4)
     listed = zip(
-        explanation.ids,
-        explanation.decisions.tolist(),
-        chances.tolist(),
-        explanation.classes.tolist(),
-        strict=True,
+        explanation.ids, explanation.decisions.tolist(), chances.tolist(), explanation.classes.tolist(), strict=True
     )
     return {
         "classes": task.classes,

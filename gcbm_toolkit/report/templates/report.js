@@ -42,7 +42,7 @@ function showList() {
   byId("page").textContent = `${page + 1} of ${pages} (${rows.length})`;
   byId("list").replaceChildren(...rows.slice(page * PAGE, (page + 1) * PAGE).map((row) => {
     const item = make("li", "", (row.wrong ? "wrong " : "") + (row.index === chosen ? "chosen" : ""));
-    item.append(make("span", row.id), make("span", `${data.classes[row.decision]} ${row.chance.toFixed(2)}`));
+    item.append(make("span", row.id), make("span", `${data.classes[row.decision]} · p ${row.chance.toFixed(2)}`));
     item.tabIndex = 0;
     item.onclick = () => choose(row.index);
     item.onkeydown = (event) => event.key === "Enter" && choose(row.index);

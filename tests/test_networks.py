@@ -1,0 +1,173 @@
+import copy
+
+import networkx as nx
+import numpy as np
+import pytest
+import torch
+from conftest import LABELS, SMILES, random_graphs
+
+from gcbm_toolkit import GCBMClassifier, GCBMError, RowNorm, as_graphs, import_dgl, registry
+from gcbm_toolkit.nn.backbone import Encoder
+from gcbm_toolkit.nn.batch import Batch, Placement
+from gcbm_toolkit.nn.engine import dgl_fault
+from gcbm_toolkit.nn.inputs import NodeInputs
+
+CPU = torch.device("cpu")
+needs_dgl = pytest.mark.skipif(bool(dgl_fault(CPU)), reason="DGL is not installed")
+needs_cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no CUDA device")
+# The cliques make counts large enough for weighted edges.
+GRAPHS = random_graphs(0, 20, labels="ab") + random_graphs(1, 6, labels="a", density=1, most=40)
+
+
+def batch_of(graphs, engine, fold, reads_degrees=False, device=CPU):
+    graphs = as_graphs(graphs)
+    return Batch(
+        graphs, NodeInputs.fit(graphs, False), 3, Placement(engine, device, torch.float64), fold, reads_degrees
+    )
+
+
+def outputs_and_gradients(name, engine, fold, device=CPU):
+    torch.manual_seed(0)
+    backbone = registry.backbones.get(name)()
+    encoder = Encoder(backbone, 2, 8, 3).double().to(device)
+    batch = batch_of(GRAPHS, engine, fold, backbone.reads_degrees, device)
+    pooled = torch.cat([hop.pool(states) for hop, states in zip(batch.hops, encoder(batch), strict=True)], dim=1)
+    pooled.sin().sum().backward()
+    parts = [pooled.detach(), *(weight.grad for weight in encoder.parameters()), *encoder.buffers()]
+    return torch.cat([part.flatten() for part in parts]).cpu().numpy()
+
+
+@pytest.mark.parametrize("name", ["gin", "gcn", "sage"])
+@pytest.mark.parametrize(
+    ("engine", "fold"),
+    [
+        pytest.param("dgl", "never", marks=needs_dgl),
+        pytest.param("dgl", "always", marks=needs_dgl),
+        ("torch", "always"),
+    ],
+)
+def test_engines_and_folding_give_the_same_outputs_and_gradients(name, engine, fold):
+    assert outputs_and_gradients(name, engine, fold) == pytest.approx(
+        outputs_and_gradients(name, "torch", "never"), abs=1e-6
+    )
+
+
+@needs_cuda
+@pytest.mark.parametrize("name", ["gin", "gcn", "sage"])
+def test_cuda_equals_the_cpu(name):
+    on_gpu = outputs_and_gradients(name, "torch", "always", torch.device("cuda"))
+    assert on_gpu == pytest.approx(outputs_and_gradients(name, "torch", "never"), abs=1e-6)
+
+
+@needs_cuda
+@pytest.mark.parametrize("preset", ["gcbm", "faithful", "gnn"])
+def test_a_model_trained_on_cuda_predicts_alike_on_the_cpu(preset):
+    model = GCBMClassifier(preset, epochs=20, device="cuda").fit(SMILES, LABELS)
+    on_gpu = model.predict_proba(SMILES)
+    assert model.set_params(device="cpu").predict_proba(SMILES) == pytest.approx(on_gpu, abs=1e-6)
+
+
+def test_aggregate_is_the_adjacency_product():
+    union = nx.disjoint_union_all(GRAPHS)
+    states = torch.rand(len(union), 3, dtype=torch.float64)
+    assert batch_of(GRAPHS, "torch", "never").hops[0].aggregate(states).numpy() == pytest.approx(
+        nx.to_numpy_array(union) @ states.numpy()
+    )
+
+
+@needs_dgl
+def test_gcn_layer_equals_dgl_graph_conv_with_self_loops():
+    dgl, hop = import_dgl(), batch_of(GRAPHS, "dgl", "never").hops[0]
+    layer, states = registry.backbones.get("gcn")().layer(4).double(), torch.rand(hop.n_rows, 4, dtype=torch.float64)
+    stock = dgl.nn.GraphConv(4, 4, weight=False, bias=False)(dgl.add_self_loop(hop.graph), states)
+    assert torch.allclose(layer(hop, states), layer.norm(hop, layer.linear(stock)).relu(), atol=1e-5)
+
+
+def test_row_norm_equals_batch_norm():
+    hop = batch_of(GRAPHS, "torch", "never").hops[0]
+    states = torch.rand(hop.n_rows, 4, dtype=torch.float64, requires_grad=True)
+    ours, theirs = RowNorm(4).double()(hop, states), torch.nn.BatchNorm1d(4).double()(states)
+    assert torch.allclose(ours, theirs)
+    assert torch.allclose(*(torch.autograd.grad(output.sin().sum(), states)[0] for output in (ours, theirs)))
+
+
+def test_folding_happens_only_where_it_pays():
+    assert [hop.n_rows for hop in batch_of([nx.cycle_graph(9)] * 5, "torch", "auto").hops] == [1, 1, 1]
+    assert (
+        not batch_of(random_graphs(0, labels="abcdefghijklmnopqrstuvwxyz", density=0.6), "torch", "auto").hops[0].folded
+    )
+
+
+def test_the_displayed_rule_is_the_networks_own_head(fitted):
+    task = fitted("gcbm").model_.task()
+    network, graphs = task.scorer.network, as_graphs(SMILES)
+    with torch.no_grad():
+        batch = network.batch(graphs, Placement("torch", CPU))
+        weights, bias = network.rule(zero_below=0)
+        assert network.outputs(batch).numpy() @ weights.T + bias == pytest.approx(
+            network.logits(batch).numpy(), abs=1e-3
+        )
+    assert not np.allclose(network.level_weights.detach(), 1)
+
+
+def test_layer_k_alone_predicts_the_concepts_of_height_k(fitted):
+    scorer, graphs = copy.deepcopy(fitted("gcbm").model_.task().scorer), as_graphs(SMILES)
+    before = scorer.predict(graphs)
+    scorer.network.encoder.layers[1].second.weight.data += 1
+    assert (~np.isclose(scorer.predict(graphs), before)).any(axis=0).tolist() == [c.level == 2 for c in scorer.concepts]
+
+
+def test_l1_makes_the_rule_sparser():
+    def active(strength):
+        model = GCBMClassifier(
+            "gcbm", height=2, epochs=60, patience=0, settings={"train.lambda_r": strength, "train.average": 0}
+        )
+        return len(model.fit(SMILES, LABELS).rule().to_json())
+
+    assert active(0.05) < 0.7 * active(0)
+
+
+def test_patience():
+    def epochs(patience):
+        model = GCBMClassifier("gnn", height=1, epochs=40, patience=patience).fit(SMILES, [0, 1] * 30)
+        return model.model_.task().facts["epochs_run"]
+
+    assert epochs(2) < epochs(0) == 40
+
+
+@pytest.mark.parametrize("scheme", ["joint", "sequential", "independent"])
+def test_each_training_scheme_learns(scheme):
+    model = GCBMClassifier("gcbm", height=2, concepts=8, epochs=60, settings={"train.scheme": scheme})
+    assert model.fit(SMILES, LABELS).score(SMILES, LABELS) > 0.9
+
+
+@pytest.mark.parametrize("backbone", ["gin", "gcn"])
+def test_faithful_network_counts_and_locates(backbone):
+    model = GCBMClassifier("faithful", backbone=backbone, height=2, max_concepts=6, settings={"train.batch_size": 20})
+    explanation = model.fit(SMILES, LABELS).explain(SMILES)
+    assert explanation.audit()["agreement"] == 1 and explanation.audit()["concept_r2"] > 0.95
+    scorer = explanation.task.bottleneck
+    truth = scorer.extraction.anchored(explanation.graphs, scorer.concepts).toarray() > 0
+    assert (scorer.located(explanation.graphs) & truth).sum() > 0.95 * truth.sum()
+
+
+@pytest.mark.parametrize("batch_size", [1, 53])
+def test_batches_of_one_graph_and_graphs_without_edges(batch_size):
+    model = GCBMClassifier("gcbm", height=1, epochs=2, settings={"train.batch_size": batch_size})
+    assert np.isfinite(model.fit([*SMILES[:-1], "[Na+]"], LABELS).predict_proba(["C", "[Xe]"])).all()
+
+
+def test_a_set_without_any_edge_trains():
+    graphs = [nx.empty_graph(size) for size in [1, 2] * 5 + [6, 7] * 5]
+    assert GCBMClassifier("gnn", epochs=40).fit(graphs, [0] * 10 + [1] * 10).predict(graphs[9:11]).tolist() == [0, 1]
+
+
+def test_fitting_leaves_the_random_state_and_threads_alone():
+    state, threads = torch.get_rng_state(), torch.get_num_threads()
+    GCBMClassifier("gcbm", epochs=1).fit(SMILES, LABELS)
+    assert torch.equal(state, torch.get_rng_state()) and threads == torch.get_num_threads()
+
+
+def test_divergence_is_named():
+    with pytest.raises(GCBMError, match="diverged"):
+        GCBMClassifier("gcbm", epochs=20, settings={"train.lr": 1e30}).fit(SMILES, LABELS)
