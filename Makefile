@@ -11,7 +11,7 @@ demo: $(READY)
 	$(BIN)/gcbm-toolkit run --backbone gcn --embedder glove --folds 3 --epochs 60
 
 test: $(READY)
-	$(BIN)/python -m pytest -n 2
+	OMP_NUM_THREADS=1 $(BIN)/python -m pytest -n 2
 
 lint: $(READY)
 	$(BIN)/ruff check .

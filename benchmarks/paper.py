@@ -27,12 +27,13 @@ VARIANTS = {
     "--extractor motif": ({"extractors": ["motif"]}, None),
 }
 ERRICA = {"PROTEINS": 73.3, "NCI1": 80.0, "IMDB-BINARY": 71.2, "IMDB-MULTI": 48.5, "COLLAB": 75.6}
-LARGE_EPOCHS, HIV_EPOCHS = 10, 20
+LARGE_EPOCHS, HIV_EPOCHS, OPTIMISTIC_EPOCHS = 10, 20, 100
 
 
-def _table1(names: list[str], cut: dict[str, int]) -> None:
+def _table1(names: list[str], given: dict[str, int]) -> None:
     def row(preset: str, protocol: str) -> list[str]:
         network = preset not in ("rule", "forest", "wl-svm")
+        cut = given or ({"epochs": OPTIMISTIC_EPOCHS} if protocol == "optimistic" else {})
         documents = [run(name, {"preset": preset, **(cut if network else {})}, protocol) for name in names]
         cells = []
         for document in [*documents, documents]:

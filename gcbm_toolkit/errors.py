@@ -28,7 +28,9 @@ def unknown(what: str, name: str, known: Iterable[str]) -> str:
     """The message for an unknown name, with the nearest known one."""
     names = list(known)
     by_lower = {known_name.lower(): known_name for known_name in names}
-    nearest = get_close_matches(name.lower(), by_lower, n=1)
+    # Swapped letters are the commonest slip, and the one that difflib rates worst.
+    nearest = [other for other in by_lower if sorted(other) == sorted(name.lower())]
+    nearest = nearest or get_close_matches(name.lower(), by_lower, n=1)
     hint = f" Did you mean {by_lower[nearest[0]]!r}?" if nearest else ""
     return f"Unknown {what} {name!r}.{hint} Choose from: {listing(names, 25) or 'none'}."
 

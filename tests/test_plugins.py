@@ -164,7 +164,10 @@ def test_every_combination_runs_or_is_refused_beforehand(preset):
     [["--help"], ["list", "--json"], ["run", "--preset", "rule", "--folds", "2", "--height", "1", "--jobs", "1"]],
 )
 def test_torch_and_dgl_are_not_imported_where_they_are_not_needed(command):
-    script = f"import sys; from gcbm_toolkit.cli import main; main({command}, standalone_mode=False); sys.exit('torch' in sys.modules or 'dgl' in sys.modules)"
+    script = (
+        f"import sys; from gcbm_toolkit.cli import main; main({command}, standalone_mode=False);"
+        "sys.exit('torch' in sys.modules or 'dgl' in sys.modules)"
+    )
     assert subprocess.run([sys.executable, "-c", script], capture_output=True).returncode == 0
 
 

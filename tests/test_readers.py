@@ -282,3 +282,25 @@ def test_names_are_found_locally_or_downloaded_atomically(tmp_path, monkeypatch)
     zip_toy(tmp_path / "mine/tu/MUTAG.zip")
     monkeypatch.setenv("GCBM_DATA_DIR", str(tmp_path / "mine"))
     assert len(load_dataset("MUTAG")) == 12
+
+
+@pytest.mark.parametrize("smiles", [*SMILES[::6], "N->[Pt](<-N)(Cl)Cl", "C~C", "[Re]$[Re]", "C#N.[Na+]", "c1cc[nH]c1"])
+def test_molecular_graphs_have_rdkits_bonds(smiles):
+    graph, symbols = as_graphs([smiles]), {"SINGLE": "-", "DOUBLE": "=", "TRIPLE": "#", "AROMATIC": ":"}
+    arcs = zip(graph.arc_sources().tolist(), graph.indices.tolist(), strict=True)
+    assert {frozenset(ends): graph.edge_labels.value(arc) for arc, ends in enumerate(arcs)} == {
+        frozenset((bond.GetBeginAtomIdx(), bond.GetEndAtomIdx())): symbols.get(str(bond.GetBondType()), "~")
+        for bond in Chem.MolFromSmiles(smiles).GetBonds()
+    }
+
+
+@pytest.mark.parametrize("name", ["冲骏捆钙", "Тоду", "µ", "👨‍🔧 ✅"])
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-16", "utf-16-le"])
+def test_unicode_is_never_taken_for_a_code_page(name, encoding, tmp_path):
+    (tmp_path / "a.csv").write_text(f"smiles,name\nCCO,{name}\n", encoding=encoding)
+    assert load_dataset(tmp_path / "a.csv").column("name") == [name]
+
+
+def test_a_stray_word_among_the_classes_is_pointed_out(tmp_path):
+    data = written(tmp_path, "smiles,label\nCCO,1\nCCN,1\nCCC,0\nCCF,0\nCCS,see note\n")
+    assert "'see note' occurs only once" in data.notes[0]

@@ -27,9 +27,9 @@ from gcbm_toolkit.report.comparison import latex_table, markdown_table
 def calls(monkeypatch):
     """Counts labellings and fits, and interrupts the fit whose number is in `stop_at`."""
     seen = {"label_concepts": 0, "fit_task": 0, "stop_at": None}
-    for name in ("label_concepts", "fit_task"):
+    for name, original in [("label_concepts", fits.label_concepts), ("fit_task", fits.fit_task)]:
 
-        def counted(*arguments, name=name, original=getattr(fits, name)):
+        def counted(*arguments, name=name, original=original):
             seen[name] += 1
             if name == "fit_task" and seen[name] == seen["stop_at"]:
                 raise KeyboardInterrupt
@@ -59,7 +59,7 @@ def test_changed_data_or_options_reuse_no_stale_result(assay, tmp_path):
         return runner.ran
 
     assert (jobs_run(), jobs_run(), jobs_run(max_concepts=2), jobs_run(**{"rule.c": 3})) == (4, 0, 4, 2)
-    assay.write_text(assay.read_text().replace("m0,c1ccccc1", "m0,c1cnccn1"))
+    assay.write_text(assay.read_text().replace("m0,c1ccccc1", "m0,c1cnccc1"))
     assert jobs_run() == 4
     assay.write_text(assay.read_text().replace("toxic", "safe", 1))
     assert jobs_run() >= 3

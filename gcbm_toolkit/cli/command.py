@@ -73,7 +73,9 @@ def command(name: str) -> Callable[[Callable[..., Result]], click.Command]:
                 )
                 sys.exit(2 if users else 1)
             if output:
-                click.echo(output)
+                # A Windows pipe may not be able to write every symbol.
+                encoding = sys.stdout.encoding or "utf-8"
+                click.echo(output.encode(encoding, "replace").decode(encoding))
 
         made = click.command(name)(run)
         plugin_file = click.Path(exists=True, dir_okay=False)

@@ -50,7 +50,7 @@ class Residual(contracts.Selector):
         soft[:, present] = probabilities = softmax(lesson.logits)
         # Errors in a logit matter most where the class is in doubt.
         doubt = 1 - np.square(probabilities).sum(axis=1)
-        weights = doubt + 0.1 * doubt.mean() + 1e-12
+        weights = doubt + doubt.mean() + 1e-12
         contrasts = lesson.logits - lesson.logits.mean(axis=1, keepdims=True)
         targets = contrasts[:, :1] if len(present) == 2 else contrasts
         return Selection(
@@ -105,6 +105,8 @@ def _short_rule(
     chosen: list[int] = []
     probabilities = np.tile(truth[~held].mean(axis=0), (len(classes), 1))
     best_loss, best_size = np.inf, 0
+    # A concept earns its place by saving one nat over all the held graphs, as in Akaike's criterion.
+    worthwhile = max(1 / held.sum(), 5e-4)
     while len(chosen) < min(most, features.shape[1], best_size + 3):
         # Rao's score test for each column, given the chosen ones.
         weights = (1 - np.square(probabilities).sum(axis=1)) * ~held + 1e-12
@@ -116,19 +118,15 @@ def _short_rule(
         gains[chosen] = -1
         chosen.append(int(gains.argmax()))
         probabilities = fitted(chosen)
-        if held_loss(probabilities) < best_loss - _WORTHWHILE:
+        if held_loss(probabilities) < best_loss - worthwhile:
             best_loss, best_size = held_loss(probabilities), len(chosen)
     chosen = chosen[:best_size]
     # An early choice is often a stand-in that later ones make redundant.
-    for column in list(chosen):
+    for column in chosen[::-1]:
         others = [other for other in chosen if other != column]
-        if others and held_loss(fitted(others)) < best_loss + _WORTHWHILE:
+        if others and held_loss(fitted(others)) < best_loss + worthwhile:
             chosen = others
     return np.array(chosen), log_losses(fitted(chosen)[held], classes[held])
-
-
-# The least fall in held-out log loss that earns a concept its place in a short rule.
-_WORTHWHILE = 5e-4
 
 
 def _logistic(values: np.ndarray, classes: np.ndarray) -> Any:

@@ -20,7 +20,16 @@ class Lesson(NamedTuple):
     held_out: np.ndarray
 
 
-def teach(features: sparse.csr_array, classes: np.ndarray, part_of: np.ndarray) -> Lesson:
+def teach(features: sparse.csc_array, classes: np.ndarray, part_of: np.ndarray) -> Lesson:
+    """The mean of two fits: one on the scores as they are, and one in which rare concepts weigh more."""
+    spread = np.sqrt(np.maximum(features.power(2).mean(axis=0) - features.mean(axis=0) ** 2, 0))
+    evened = features.copy()
+    evened.data *= np.repeat((spread + 0.02) ** -0.7, np.diff(features.indptr))
+    lessons = [_lesson(each, classes, part_of) for each in (features, evened)]
+    return Lesson(*np.mean(lessons, axis=0))
+
+
+def _lesson(features: sparse.csc_array, classes: np.ndarray, part_of: np.ndarray) -> Lesson:
     """Fit, with the penalty and the scale of the logits chosen by cross-validation over `part_of`."""
     n, n_classes = len(classes), classes.max() + 1
     targets = np.eye(n_classes)[classes]

@@ -86,7 +86,12 @@ def read_dataset(source: str | Path, options: ReadOptions, labels_optional: bool
         try:
             dataset = _with_tasks(dataset, first, None if labels_optional else faults)
         except DataError as error:
-            raise DataError(f"{path}: {error}") from error
+            if not labels_optional:
+                raise DataError(f"{path}: {error}") from error
+            notes.append(f"The labels of {path} go unused. {error}")
+    for task in dataset.tasks if len(dataset) > 2 and not labels_optional else []:
+        if lone := [name for name, size in task.counts().items() if size == 1]:
+            notes.append(f"In {task.name!r}, {listing(map(repr, lone))} occurs only once. Is it a class, or a slip?")
     skipped = [(places[row], cause) for row, cause in sorted(faults.items())]
     causes = listing((f"{place} ({cause})" for place, cause in skipped), 10)
     if not len(dataset):

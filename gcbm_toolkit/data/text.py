@@ -14,8 +14,9 @@ from gcbm_toolkit.core.limits import FIELD_LENGTH, UNPACKED_BYTES
 from gcbm_toolkit.errors import DataError
 
 _BLOCK = 1 << 20
-# Statistics can't tell the many 8-bit code pages apart on a few words; others need --encoding.
-_ENCODINGS = ["utf_8", "utf_16", "utf_16_le", "utf_16_be", "utf_32", "cp1252", "latin_1"]
+# Statistics can't tell code pages apart on a few words, so the first that fits wins; others need --encoding.
+_NARROW = ["utf_8", "cp1252", "latin_1"]
+_WIDE = ["utf_32", "utf_16", "utf_16_le", "utf_16_be"]
 
 
 def suffix_of(path: Path) -> str:
@@ -66,10 +67,12 @@ def open_zip(source: Path | IO[bytes], name: object) -> zipfile.ZipFile:
 def encoding_of(sample: bytes, name: object) -> str:
     from charset_normalizer import from_bytes
 
-    match = from_bytes(sample, cp_isolation=_ENCODINGS, threshold=10.0).best()
-    if match is None:
+    wide = sample.count(0) > len(sample) // 10
+    matches = from_bytes(sample, cp_isolation=_WIDE if wide else _NARROW, threshold=10.0)
+    if (best := matches.best()) is None:
         raise DataError(f"{name} is not text in a usual encoding. If it is text, pass --encoding NAME.")
-    return match.encoding
+    fitting = {name for match in matches for name in match.could_be_from_charset}
+    return next((name for name in _NARROW if name in fitting), best.encoding)
 
 
 def _telling_sample(path: Path) -> bytes:

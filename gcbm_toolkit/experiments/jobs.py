@@ -128,7 +128,7 @@ class Runner:
                 )
                 for job in jobs
             ]
-        for future in as_completed(futures):
+        for future in as_completed(futures, loop=client.loop):
             yield future.result()
 
 

@@ -157,6 +157,7 @@ def separability(embeddings: np.ndarray, mask: np.ndarray, groups: np.ndarray, s
     from sklearn.metrics import roc_auc_score
     from sklearn.pipeline import make_pipeline
     from sklearn.preprocessing import StandardScaler
+    from threadpoolctl import threadpool_limits
 
     # Graphs with the concept nowhere, somewhere and everywhere are dealt in that order, so each half has both sides.
     shares = np.bincount(groups, mask) / np.bincount(groups)
@@ -166,7 +167,8 @@ def separability(embeddings: np.ndarray, mask: np.ndarray, groups: np.ndarray, s
     for held in (half_of == 0, half_of == 1):
         sides = [random.permutation(np.flatnonzero(~held & side))[: _MOST_FITTED // 2] for side in (mask, ~mask)]
         rows = np.concatenate(sides)
-        with warnings.catch_warnings():
+        # Threads only get in each other's way on problems this small.
+        with warnings.catch_warnings(), threadpool_limits(1):
             warnings.simplefilter("ignore")  # A ranking needs no full convergence.
             probe = make_pipeline(StandardScaler(), LogisticRegression()).fit(embeddings[rows], mask[rows])
         areas.append(roc_auc_score(mask[held], probe.decision_function(embeddings[held])))

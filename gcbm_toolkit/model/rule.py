@@ -10,7 +10,7 @@ from gcbm_toolkit.core.calibration import deal, log_losses
 
 _STRENGTHS = (0.01, 0.05, 0.3, 2.0, 10.0, 100.0)
 # Soft classes come from a teacher that is regularised already.
-_SOFT_STRENGTH = 5.0
+_SOFT_STRENGTH = 2.0
 # The logit of a class that training never saw.
 _NEVER = -30.0
 

@@ -64,9 +64,12 @@ def train(
     examples: Examples,
     held_out: Examples | None,
     device: str = "auto",
-    best_accuracy: bool = False,
+    optimistic: bool = False,
 ) -> Trained:
-    """Train, and keep the epoch with the least loss on `held_out` (or the best accuracy), else the last."""
+    """Train, and keep the epoch with the least loss on `held_out` or, without that, the last.
+
+    If `optimistic`, every epoch is run, and the one with the best accuracy on `held_out` is kept.
+    """
     placement, settings = placement_for(config, device), config.train
     torch.manual_seed(config.seed)
     random = np.random.default_rng(config.seed)
@@ -89,7 +92,7 @@ def train(
     end_step, end_epoch = _schedule(config, optimiser, len(batches))
 
     # A running average of the weights varies far less from epoch to epoch, so a small validation part suffices.
-    averaged = copy.deepcopy(network) if checks else network
+    averaged = copy.deepcopy(network) if checks and not optimistic else network
     states = [
         [value for value in net.state_dict().values() if value.is_floating_point()] for net in (averaged, network)
     ]
@@ -107,12 +110,12 @@ def train(
             optimiser.step()
             end_step()
             losses.append(loss.detach())
-        if checks:
+        if averaged is not network:
             torch._foreach_lerp_(states[0], states[1], max(1 - settings.average, 2 / (epoch + 1)))
         mean_loss = torch.stack(losses).mean()
         # The epoch's one transfer to the host.
         loss_value, fault = torch.stack(
-            [mean_loss, _fault(averaged, checks, best_accuracy) if checks else mean_loss]
+            [mean_loss, _fault(averaged, checks, optimistic) if checks else mean_loss]
         ).tolist()
         if not math.isfinite(loss_value):
             raise ConfigError(f"Training diverged in epoch {epoch}. Lower the rate with --set train.lr=VALUE.")
@@ -124,7 +127,7 @@ def train(
         elif fault < best[0]:
             best = (fault, epoch, lr, {name: value.clone() for name, value in averaged.state_dict().items()})
         end_epoch(loss_value)
-        if config.patience and epoch - marked >= config.patience:
+        if config.patience and not optimistic and epoch - marked >= config.patience:
             break
     if best[3]:
         network.load_state_dict(best[3])
