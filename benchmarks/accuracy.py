@@ -16,6 +16,7 @@ def accuracy_row(label: str, documents: list, metric: str = "accuracy") -> list[
 
 
 def main() -> None:
+    faithful = eight(preset="faithful")
     curve = {budget: eight(preset="rule", max_concepts=budget) for budget in BUDGETS}
     larger = [("NCI1", "accuracy", 10), ("Ames", "roc_auc", 5), ("BBBP", "roc_auc", 5)]
     show(
@@ -38,7 +39,6 @@ def main() -> None:
             for preset, runs in seeds.items()
         ],
     )
-    faithful = eight(preset="faithful")
     baselines = {preset: eight(preset=preset) for preset in BASELINES}
     show(
         "The eight sets, %",

@@ -80,7 +80,7 @@ def main(library: str, name: str, epochs: int) -> None:
     graph_of, apply, loader, convolution = {"dgl": with_dgl, "pyg": with_pyg}[library]()
     data = load_dataset(name)
     classes, items = data.tasks[0].y, []
-    for graph, label in zip(data.graphs, classes, strict=True):
+    for graph, label in zip(data.graphs, classes.tolist(), strict=True):
         arcs = torch.tensor(np.stack([graph.arc_sources(), graph.indices])).long()
         items.append(
             (graph_of(arcs, torch.tensor(graph.node_labels.codes).long()), label, torch.rand(LAYERS * CONCEPTS))

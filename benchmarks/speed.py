@@ -51,6 +51,7 @@ def process(*command: object) -> Timed:
             with contextlib.suppress(psutil.Error):
                 peak = max(peak, sum(each.memory_full_info().pss for each in [child, *child.children(recursive=True)]))
         seconds = time.perf_counter() - started
+        print(f"{seconds:.1f} s: {' '.join(map(str, command[1:]))}", file=sys.stderr)
         output.seek(0)
         return Timed(seconds, peak / 1e9, output.read())
 
@@ -290,7 +291,8 @@ def _stages_of(name: str) -> str:
         times = [
             seconds(lambda c=config: label_concepts(c, data.graphs, table, rows, data.tasks[0].y)) for config in configs
         ]
-    return f"{seconds(lambda: extraction_for(configs[0]).table(data.graphs)):.3f}, {times[0]:.2f}, {times[1] - times[0]:.1f} s"
+    extracting = seconds(lambda: extraction_for(configs[0]).table(data.graphs))
+    return f"{extracting:.3f}, {times[0]:.2f}, {times[1] - times[0]:.1f} s"
 
 
 if __name__ == "__main__":

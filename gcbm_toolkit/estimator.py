@@ -127,7 +127,7 @@ class GCBMClassifier(ClassifierMixin, _GraphEstimator):
         settings: dict[str, Any] | None = None,
         read_options: dict[str, Any] | None = None,
         device: str = "auto",
-        n_jobs: int | None = 1,
+        n_jobs: int | None = None,
     ) -> None:
         self.preset = preset
         self.backbone = backbone
@@ -149,7 +149,7 @@ class GCBMClassifier(ClassifierMixin, _GraphEstimator):
     def fit(self, X: Any, y: Any = None) -> Self:
         config = self._config()
         dataset, values = self._dataset(X, y, self.positive)
-        with Runner(self.n_jobs, self.device) as runner:
+        with Runner(self.n_jobs or 1, self.device) as runner:
             self.model_: Model = train_model(dataset, config, runner)
         for task, own in zip(self.model_.tasks, values, strict=True):
             # So that predictions come back as the numbers or truth values that were given, also after loading.

@@ -60,6 +60,7 @@ def doctor() -> Result:
 
 @command("inspect")
 @options.data
+@options.threads
 def inspect(**flags: Any) -> Result:
     """Read a data set and report on it."""
     _, summary = options.load(flags)

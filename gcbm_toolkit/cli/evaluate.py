@@ -49,7 +49,7 @@ def run(out: Path | None, force: bool, **flags: Any) -> Result:
             document["tuned"] = [each.model_dump(mode="json", include={"network", "train"}) for each in tuned]
         if out:
             outcome.save(out, document)
-    if warning := low_agreement_warning(document["metrics"]["agreement"]["mean"]):
+    if warning := low_agreement_warning(document["metrics"]["agreement"]["mean"], config):
         log.warning(warning)
     rarest = min(min(task.counts().values()) / (task.y >= 0).sum() for task in dataset.tasks if len(task.classes) > 1)
     if rarest < 0.1 and config.decision == type(config.decision)():

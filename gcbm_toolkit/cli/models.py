@@ -129,6 +129,7 @@ def predict(model_path: Path, out: Path | None, force: bool, **flags: Any) -> Re
     show_default=True,
     help="The paper's M_I, for key subgraphs.",
 )
+@options.threads
 @options.device
 @options.force
 def explain(model_path: Path, out: Path | None, figures: Path | None, force: bool, **flags: Any) -> Result:
@@ -199,6 +200,7 @@ def explain(model_path: Path, out: Path | None, figures: Path | None, force: boo
 @click.option(
     "--seed", type=click.IntRange(min=0), default=0, help="Divides the data into fitting and checking halves."
 )
+@options.threads
 @options.device
 @click.option("--out", type=options.PATH, required=True, help="The new model file.")
 @options.force
@@ -245,6 +247,7 @@ def intervene(model_path: Path, out: Path, force: bool, **flags: Any) -> Result:
 @options.data
 @options.task
 @click.option("--seed", type=click.IntRange(0, 2**32 - 1), default=0)
+@options.threads
 @options.device
 @click.option("--out", "--chart", "out", type=options.PATH, help="A chart: .svg, .png or .pdf.")
 @options.force

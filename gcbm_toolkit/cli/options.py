@@ -1,5 +1,6 @@
 """Flags that several commands share, and the objects made from them."""
 
+import os
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -91,6 +92,17 @@ evaluation = _together(
     click.option("--protocol", type=click.Choice(["leak-free", "optimistic"]), default="leak-free", show_default=True),
 )
 device = click.option("--device", type=click.Choice(["auto", "cpu", "cuda"]), default="auto", show_default=True)
+
+
+def _cap_threads(context: click.Context, parameter: click.Parameter, threads: int | None) -> None:
+    """The numerical libraries read this when they are imported, which is later."""
+    if threads:
+        os.environ["OMP_NUM_THREADS"] = str(threads)
+
+
+threads = click.option(
+    "--jobs", type=click.IntRange(min=1), callback=_cap_threads, expose_value=False, help="The most threads to use."
+)
 cores = _together(
     click.option("--jobs", type=click.IntRange(min=1), help="Worker processes.  [default: all cores]"), device
 )

@@ -32,30 +32,28 @@ class Extraction:
     def table(self, graphs: GraphSet) -> ConceptTable:
         """Count every key in every graph."""
         families: dict[str, tuple[int, int, float]] = {}
-        blocks, keys, codes = [], [], []
+        keys, codes = [np.empty(0, np.uint64)], [np.empty(0, np.int16)]
+        blocks, start = [sparse.csr_array((0, len(graphs)), dtype=np.int32)], 0
         for part in graphs.chunks():
-            tallies = [sparse.csr_array((len(part), 0), dtype=np.int32)]
             for found in self.occurrences(part):
-                columns, distinct = factorize(found.keys)
-                tallies.append(tally(found.graph_indices(), columns, (len(part), len(distinct))))
+                # Keys by graphs: occurrences come graph by graph, so this way round nothing needs sorting.
+                rows, distinct = factorize(found.keys)
+                blocks.append(tally(rows, found.graph_indices() + start, (len(distinct), len(graphs))))
                 family = families.setdefault(found.family, (len(families), found.level, found.complexity))
                 keys.append(distinct)
                 codes.append(np.full(len(distinct), family[0], dtype=np.int16))
-            blocks.append(sparse.hstack(tallies, format="csr"))
-        all_keys, first, merged = np.unique(
-            np.concatenate([np.empty(0, np.uint64), *keys]), return_index=True, return_inverse=True
-        )
-        start = 0
-        for place, block in enumerate(blocks):
-            columns = merged[start : start + block.shape[1]].astype(np.int32)[block.indices]
-            start += block.shape[1]
-            blocks[place] = sparse.csr_array((block.data, columns, block.indptr), (block.shape[0], len(all_keys)))
-        counts = sparse.vstack(blocks, format="csr")
-        counts.sort_indices()
+            start += len(part)
+        all_keys, merged = np.unique(np.concatenate(keys), return_inverse=True)
+        family_codes = np.empty(len(all_keys), dtype=np.int16)
+        family_codes[merged] = np.concatenate(codes)
+        stacked = sparse.vstack(blocks, format="csr")
+        del blocks
+        columns = np.repeat(merged.astype(np.int32), np.diff(stacked.indptr))
+        counts = sparse.csc_array((stacked.data, (stacked.indices, columns)), (len(graphs), len(all_keys)))
         return ConceptTable(
-            counts,
+            counts.tocsr(),
             all_keys,
-            np.concatenate([np.empty(0, np.int16), *codes])[first],
+            family_codes,
             tuple(families),
             np.array([level for _, level, _ in families.values()], dtype=np.int16),
             np.array([complexity for _, _, complexity in families.values()]),

@@ -25,6 +25,7 @@ class TrainConfig(Options):
     scheme: Literal["joint", "sequential", "independent"] = "joint"
     supervision: Literal["graph", "node"] = "graph"
     batch_size: int = Field(default=256, ge=1)
+    min_batches: int = Field(default=1, ge=1)
     lr: float = Field(default=0.01, gt=0)
     weight_decay: float = Field(default=0.0, ge=0)
     lambda_c: float = Field(default=0.015, ge=0)

@@ -13,7 +13,13 @@ _RICH_CONCEPTS: dict[str, Any] = {
     "thresholds": True,
     "epochs": 100,
     "patience": 0,
-    "train": {"scheme": "independent", "supervision": "node", "batch_size": 64, "schedule": "one-cycle"},
+    "train": {
+        "scheme": "independent",
+        "supervision": "node",
+        "batch_size": 64,
+        "min_batches": 3,
+        "schedule": "one-cycle",
+    },
     "options": {
         "wl-subtree": {"min_height": 0, "edge_labels": True, "labellings": ["label", "coarse", "degree", "any"]}
     },

@@ -25,7 +25,8 @@ MOST_CLASSES = 20
 def label_columns(columns: dict[str, list[str]], reserved: tuple[str, ...], options: ReadOptions) -> list[str]:
     """The columns that the user named or, where there is no doubt, the one that holds the labels."""
     if options.labels:
-        return list(dict.fromkeys(find_column(name, list(columns)) for name in options.labels))
+        names = [name for text in options.labels for name in ([text] if text in columns else text.split(","))]
+        return list(dict.fromkeys(find_column(name, list(columns)) for name in names))
     filled = {
         name: values
         for name, cells in columns.items()

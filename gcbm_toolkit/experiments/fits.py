@@ -27,6 +27,11 @@ class Tables:
         self.graphs = graphs
         self._made: dict[str, ConceptTable] = {}
 
+    @cached_property
+    def digest(self) -> str:
+        """Covers the molecules too: a plugin may read what the graphs drop, such as stereochemistry."""
+        return fingerprint(self.graphs.fingerprint, np.frombuffer(b"".join(self.graphs.packed_molecules), np.uint8))
+
     def __getitem__(self, config: Config) -> ConceptTable:
         key = repr(extraction_settings(config))
         if key not in self._made:
@@ -64,10 +69,10 @@ def run_fits(
 ) -> list[str]:
     """Fit each request and return the keys under which `runner` holds what `finish` made of it."""
     graphs = tables.graphs
-    keys = [fingerprint(graphs.fingerprint, request.key, finish.__name__, runner.device) for request in requests]
+    keys = [fingerprint(tables.digest, request.key, finish.__name__, runner.device) for request in requests]
     waiting = {key: request for key, request in zip(keys, requests, strict=True) if not runner.finished(key)}
     labelling_keys = {
-        key: fingerprint(graphs.fingerprint, request.labelling_key)
+        key: fingerprint(tables.digest, request.labelling_key)
         for key, request in waiting.items()
         if request.config.model == "bottleneck"
     }

@@ -40,7 +40,7 @@ def train_model(dataset: Dataset, config: Config, runner: Runner, folds: list[Fo
     if config.model == "bottleneck":
         tasks = _described(tasks, graphs, tables, config)
         worst = min(tasks, key=lambda task: task.facts["agreement"])
-        if warning := low_agreement_warning(worst.facts["agreement"], worst.facts["audited_on"]):
+        if warning := low_agreement_warning(worst.facts["agreement"], config, worst.facts["audited_on"]):
             log.warning(warning)
     return Model(config, tasks, Familiarity.of(graphs), dataset.options, dataset.name)
 

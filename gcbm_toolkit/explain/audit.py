@@ -4,6 +4,7 @@ import warnings
 
 import numpy as np
 
+from gcbm_toolkit.core.config import Config
 from gcbm_toolkit.model.fitted import TaskModel
 
 Metrics = dict[str, float | None]
@@ -51,11 +52,14 @@ def _classification(probabilities: np.ndarray, decisions: np.ndarray, classes: n
     return found
 
 
-def low_agreement_warning(agreement: float | None, which: str = "held-out") -> str | None:
+def low_agreement_warning(agreement: float | None, config: Config, which: str = "held-out") -> str | None:
     if agreement is None or agreement >= LOW_AGREEMENT:
         return None
     return (
         f"Agreement is low: on {1 - agreement:.0%} of the {which} graphs the class changes when the true concept "
         "scores replace the predicted ones, so the rule is not fully why this network decides. "
-        "--preset faithful and --preset rule are built to cure that."
+    ) + (
+        "More --epochs may help, and --preset rule cures it."
+        if config.train.supervision == "node"
+        else "--preset faithful and --preset rule are built to cure that."
     )

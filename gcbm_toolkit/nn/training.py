@@ -85,7 +85,8 @@ def train(
         return [(batch, network.targets(part, batch)) for part, batch in zip(parts, batches, strict=True)]
 
     # Built once and only reordered: folding a batch costs about as much as three steps on it.
-    batches = batches_of(examples, _spread_classes(examples.classes, settings.batch_size, random), settings.batch_size)
+    size = min(settings.batch_size, math.ceil(len(examples.classes) / settings.min_batches))
+    batches = batches_of(examples, _spread_classes(examples.classes, size, random), size)
     checks = batches_of(held_out, np.arange(len(held_out.classes)), 512) if held_out else []
     parameters = list(network.parameters())
     optimiser = torch.optim.Adam(parameters, lr=settings.lr, weight_decay=settings.weight_decay, fused=True)
@@ -97,8 +98,7 @@ def train(
         [value for value in net.state_dict().values() if value.is_floating_point()] for net in (averaged, network)
     ]
 
-    best: tuple[float, int, float, dict | None] = (math.inf, config.epochs, settings.lr, None)
-    mark, marked = math.inf, 0
+    best = _Best()
     for epoch in range(1, config.epochs + 1):
         network.train()
         losses = []
@@ -113,25 +113,38 @@ def train(
         if averaged is not network:
             torch._foreach_lerp_(states[0], states[1], max(1 - settings.average, 2 / (epoch + 1)))
         mean_loss = torch.stack(losses).mean()
-        # The epoch's one transfer to the host.
-        loss_value, fault = torch.stack(
-            [mean_loss, _fault(averaged, checks, optimistic) if checks else mean_loss]
-        ).tolist()
+        checked = _fault(averaged, checks, optimistic) if checks else mean_loss
+        loss_value, fault = torch.stack([mean_loss, checked]).tolist()  # The epoch's one transfer to the host.
         if not math.isfinite(loss_value):
             raise ConfigError(f"Training diverged in epoch {epoch}. Lower the rate with --set train.lr=VALUE.")
-        if fault < (1 - _PROGRESS) * mark:
-            mark, marked = fault, epoch
-        lr = optimiser.param_groups[0]["lr"]
-        if not checks:
-            best = (fault, epoch, lr, None)
-        elif fault < best[0]:
-            best = (fault, epoch, lr, {name: value.clone() for name, value in averaged.state_dict().items()})
+        best.offer(epoch, fault, optimiser.param_groups[0]["lr"], averaged if checks else None)
         end_epoch(loss_value)
-        if config.patience and not optimistic and epoch - marked >= config.patience:
+        if config.patience and not optimistic and epoch - best.last_progress >= config.patience:
             break
-    if best[3]:
-        network.load_state_dict(best[3])
-    return Trained(network.eval().cpu(), epoch, best[1], best[2])
+    if best.state:
+        network.load_state_dict(best.state)
+    return Trained(network.eval().cpu(), epoch, best.epoch, best.lr)
+
+
+@dataclass
+class _Best:
+    """The best epoch so far, and the last one that made real progress."""
+
+    epoch: int = 0
+    fault: float = math.inf
+    lr: float = 0.0
+    state: dict[str, torch.Tensor] | None = None
+    last_progress: int = 0
+    fault_then: float = math.inf
+
+    def offer(self, epoch: int, fault: float, lr: float, checked: Network | None) -> None:
+        """With no network that was checked on held-out graphs, the latest epoch counts as the best."""
+        if fault < (1 - _PROGRESS) * self.fault_then:
+            self.last_progress, self.fault_then = epoch, fault
+        if checked is None or fault < self.fault:
+            self.epoch, self.fault, self.lr = epoch, fault, lr
+            if checked is not None:
+                self.state = {name: value.clone() for name, value in checked.state_dict().items()}
 
 
 def _spread_classes(classes: np.ndarray, batch_size: int, random: np.random.Generator) -> np.ndarray:

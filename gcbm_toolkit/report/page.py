@@ -84,7 +84,7 @@ def _evidence(model: Model, task: TaskModel, explanation: Explanation | None) ->
     if not rows:
         facts = {name: task.facts[name] for name in ("agreement", "concept_r2")}
         rows.append({"on": f"the {task.facts['audited_on']} part, when trained", **facts})
-    return {"rows": rows, "warning": low_agreement_warning(rows[0]["agreement"], "measured")}
+    return {"rows": rows, "warning": low_agreement_warning(rows[0]["agreement"], model.config, "measured")}
 
 
 def _cards(rule: GlobalRule, explanation: Explanation | None) -> list[dict[str, Any]]:
