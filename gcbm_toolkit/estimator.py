@@ -14,6 +14,7 @@ from gcbm_toolkit.core.config import Config, resolve
 from gcbm_toolkit.core.dataset import Dataset, ReadOptions, Task
 from gcbm_toolkit.core.graphs import GraphSet
 from gcbm_toolkit.core.isolation import isolated
+from gcbm_toolkit.core.presets import MAIN_SETTINGS
 from gcbm_toolkit.data.cells import plain_label
 from gcbm_toolkit.data.convert import as_graphs
 from gcbm_toolkit.data.labels import class_order, positive_class
@@ -30,19 +31,7 @@ from gcbm_toolkit.model.labelling import label_concepts
 from gcbm_toolkit.model.scorers import ConceptScorer, extraction_for
 from gcbm_toolkit.model.storage import read_model, write_model
 
-_SETTINGS = (
-    "preset",
-    "backbone",
-    "extractor",
-    "selector",
-    "embedder",
-    "height",
-    "concepts",
-    "max_concepts",
-    "epochs",
-    "patience",
-    "seed",
-)
+_PARAMETERS = {"extractor" if name == "extractors" else name: name for name in MAIN_SETTINGS}
 
 
 class _GraphEstimator(BaseEstimator):
@@ -50,7 +39,7 @@ class _GraphEstimator(BaseEstimator):
     read_options: dict[str, Any] | None
 
     def _config(self) -> Config:
-        given = {name: value for name in _SETTINGS if (value := getattr(self, name, None)) is not None}
+        given = {name: value for name in _PARAMETERS if (value := getattr(self, name, None)) is not None}
         return resolve(given, self.settings or {})
 
     def _dataset(self, graphs: Any, y: Any, positive: Any = None) -> tuple[Dataset, list[list]]:
@@ -247,8 +236,8 @@ def load_model(path: str | Path, device: str = "auto") -> GCBMClassifier:
     """Open a saved model. Nothing in the file is run as code."""
     model = read_model(path)
     config = model.config
-    settings = config.model_dump(mode="json", exclude={*_SETTINGS, "extractors"})
-    parameters = {name: getattr(config, "extractors" if name == "extractor" else name) for name in _SETTINGS}
+    settings = config.model_dump(mode="json", exclude=set(MAIN_SETTINGS))
+    parameters = {name: getattr(config, setting) for name, setting in _PARAMETERS.items()}
     classifier = GCBMClassifier(**parameters, settings=settings, device=device)
     classifier.model_ = model
     return classifier

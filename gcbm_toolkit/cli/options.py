@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from gcbm_toolkit.cli.command import log
+from gcbm_toolkit.core.presets import MAIN_SETTINGS
 from gcbm_toolkit.errors import ConfigError, GCBMError
 
 if TYPE_CHECKING:
@@ -112,20 +113,6 @@ resources = _together(
 force = click.option("--force", is_flag=True, help="Replace an existing result.")
 task = click.option("--task", "task_name", help="Which of the model's tasks.")
 
-MODEL_FLAGS = (
-    "preset",
-    "backbone",
-    "extractors",
-    "selector",
-    "embedder",
-    "height",
-    "concepts",
-    "max_concepts",
-    "epochs",
-    "patience",
-    "seed",
-)
-
 
 def pairs(texts: tuple[str, ...] | list[str], flag: str) -> dict[str, str]:
     split = [text.rpartition("=") for text in texts]
@@ -183,7 +170,7 @@ def config_layers(flags: Flags) -> tuple[Flags, Flags, Flags]:
 
     given = {
         name: list(value) if name == "extractors" else value
-        for name in MODEL_FLAGS
+        for name in MAIN_SETTINGS
         if (value := flags[name]) not in (None, ())
     }
     threshold = flags["decision_threshold"] and parse_value(flags["decision_threshold"])

@@ -120,7 +120,7 @@ class Extraction:
             order = np.argsort(found.graph_indices()[hits], kind="stable")
             for place, first in zip(*np.unique(places[order], return_index=True), strict=True):
                 hit, at_least = hits[order[first]], concepts[place].at_least
-                suffix = {0: "", 1: ", present"}.get(at_least, f", {at_least} or more")
+                suffix = {0: "", 1: ", present"}.get(at_least, f", at least {at_least} times")
                 result[place] = replace(
                     concepts[place], description=found.describe(hit) + suffix, example=found.pattern(hit)
                 )

@@ -94,9 +94,7 @@ class Subtrees(Occurrences):
         name, molecule = self.labels.name(index), self.graphs.kind == "molecule"
         noun = "atom" if molecule else "node"
         if self.level == 0:
-            if name == "*":
-                return f"any {noun} (size)"
-            return f"node of degree {name}" if name.isdigit() and self.graphs.kind == "unlabelled" else f"{noun} {name}"
+            return f"any {noun} (size)" if name == "*" else f"{noun} {name}"
         if name == "*" and self.level == 1:
             return f"{noun} of degree {self.graphs.degrees[index]}"
         if molecule:

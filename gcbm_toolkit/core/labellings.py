@@ -30,7 +30,8 @@ def labelled(graphs: GraphSet, labelling: Labelling) -> Labels | None:
             return _retyped(graphs.node_labels, lambda atom: (atom.element_query, atom.element_name))
         return _skeleton(graphs)
     if labelling == "label":
-        return graphs.node_labels
+        labels = graphs.node_labels
+        return replace(labels, names={v: f"deg{v}" for v in labels.values}) if graphs.kind == "unlabelled" else labels
     if labelling == "degree":
         return _binned(graphs.degrees, _HALF_OCTAVES)
     return _binned(graphs.degrees, _OCTAVES) if graphs.kind == "unlabelled" else None

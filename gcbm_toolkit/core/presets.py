@@ -3,6 +3,20 @@
 from typing import Any
 
 DEFAULT_PRESET = "gcbm-e"
+# The settings that have a flag, and a parameter of the estimators, of their own.
+MAIN_SETTINGS = (
+    "preset",
+    "backbone",
+    "extractors",
+    "selector",
+    "embedder",
+    "height",
+    "concepts",
+    "max_concepts",
+    "epochs",
+    "patience",
+    "seed",
+)
 
 _RICH_CONCEPTS: dict[str, Any] = {
     "extractors": ["wl-subtree", "motif"],

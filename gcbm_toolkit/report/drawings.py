@@ -80,6 +80,8 @@ def _with_rdkit(molecule: Any, highlight: list[int], size: tuple[int, int], keku
     options = drawer.drawOptions()
     options.clearBackground, options.prepareMolsBeforeDrawing, options.padding = False, False, 0.08
     options.fixedBondLength = 32
+    # RDKit's sulfur and fluorine are too pale for a projector.
+    options.updateAtomPalette({16: (0.65, 0.5, 0.0), 9: (0.0, 0.55, 0.55), 17: (0.0, 0.55, 0.0)})
     options.setHighlightColour(_HIGHLIGHT)
     with rdBase.BlockLogs():
         if kekulise:

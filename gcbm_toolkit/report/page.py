@@ -23,7 +23,7 @@ BLOCK = 50
 MOST_GRAPHS = 10_000
 _SCORE_WORDS = {
     "count": "log₂(1 + count): 0 when absent, 1 when found once, 2 when found three times. "
-    "A concept that ends in “present” or “or more” scores 0 or 1",
+    "A concept that ends in “present” or “times” scores 0 or 1",
     "onehot": "its count over the length of the graph's vector of all counts at that height",
 }
 
