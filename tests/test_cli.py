@@ -31,6 +31,7 @@ def test_list_and_doctor(cli):
         (["--dataset", "assay.csv", "--folds", "99"], "too few for 99 folds"),
         (["--dataset", "assay.csv", "--split", "scafold"], "Did you mean 'scaffold'"),
         (["--out", "assay.csv"], "is a file"),
+        (["--dataset", "assay.csv", "--scheduler", "nonsense://x"], "Dask scheduler"),
         (["--decision-threshold", "1.5"], "between 0 and 1"),
     ],
 )

@@ -2,7 +2,7 @@ import runpy
 
 import numpy as np
 import pytest
-from conftest import LABELS, ROOT, SMILES
+from conftest import INPUTS, LABELS, ROOT, SMILES
 from rdkit import Chem
 
 from gcbm_toolkit import GCBMClassifier, GCBMError, load_dataset, load_model
@@ -132,3 +132,9 @@ def test_the_example_runs(tmp_path, capsys):
     runpy.run_path(str(ROOT / "examples/assay_to_report.py"))["main"](tmp_path)
     assert "Banned" in capsys.readouterr().out and "<svg" in (tmp_path / "report.html").read_text()
     assert load_model(tmp_path / "corrected.gcbm").edits_[0]["report"]["accuracy_after"] > 0.7
+
+
+def test_labels_of_another_assay_do_not_stop_an_explanation(fitted, cli):
+    fitted("rule").save("m.gcbm")
+    result = cli("explain", "m.gcbm", "--dataset", INPUTS / "table-rare-class/assay.csv")
+    assert "labels go unused" in result.stderr and "28 more graphs" in result.stdout

@@ -9,11 +9,11 @@ import click
 
 from gcbm_toolkit.cli import options
 from gcbm_toolkit.cli.command import Result, claim, command, log
-from gcbm_toolkit.errors import ConfigError, listing
+from gcbm_toolkit.errors import ConfigError, DataError, listing
 
 if TYPE_CHECKING:
     from gcbm_toolkit.core.dataset import Dataset
-    from gcbm_toolkit.model.fitted import Model
+    from gcbm_toolkit.model.fitted import Model, TaskModel
 
 model_argument = click.argument("model_path", metavar="MODEL", type=options.PATH)
 
@@ -25,6 +25,15 @@ def _new_data(model: "Model", flags: options.Flags) -> "Dataset":
     return read_dataset(
         flags["dataset"], options.read_options(flags, model.reading), labels_optional=not flags["labels"]
     )
+
+
+def _classes_if_any(task: "TaskModel", data: "Dataset") -> Any:
+    """An explanation needs no classes, so those of some other assay are no reason to stop."""
+    try:
+        return task.classes_in(data)
+    except DataError as error:
+        log.warning(f"The labels go unused. {error}")
+        return None
 
 
 @command("train")
@@ -147,7 +156,7 @@ def explain(model_path: Path, out: Path | None, figures: Path | None, force: boo
     if flags["dataset"]:
         data = _new_data(model, flags)
         explanations = [
-            reasons.explain(model, task, data.graphs, data.ids, task.classes_in(data), flags["device"])
+            reasons.explain(model, task, data.graphs, data.ids, _classes_if_any(task, data), flags["device"])
             for task in tasks
         ]
     if out or figures:

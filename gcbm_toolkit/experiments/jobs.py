@@ -158,9 +158,11 @@ def _work(
 def _connect(address: str) -> Iterator[Any]:
     try:
         from distributed import Client
+        from distributed.comm import get_address_host_port
     except ImportError as error:
         raise ConfigError('--scheduler needs Dask. In the checkout, run: pip install ".[dask]"') from error
     try:
+        get_address_host_port(address)  # A client given a malformed address hangs while it closes.
         client = Client(address, timeout=10, set_as_default=False)
     except (OSError, ValueError) as error:
         raise ConfigError(f"Can't reach a Dask scheduler at {address}: {error}") from error
