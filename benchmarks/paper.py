@@ -27,7 +27,7 @@ VARIANTS = {
     "--extractor motif": ({"extractors": ["motif"]}, None),
 }
 ERRICA = {"PROTEINS": 73.3, "NCI1": 80.0, "IMDB-BINARY": 71.2, "IMDB-MULTI": 48.5, "COLLAB": 75.6}
-LARGE_EPOCHS, HIV_EPOCHS, OPTIMISTIC_EPOCHS = 10, 20, 100
+LARGE_EPOCHS, HIV_EPOCHS, OPTIMISTIC_EPOCHS = 10, 10, 100
 
 
 def _table1(names: list[str], given: dict[str, int]) -> None:

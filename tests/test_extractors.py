@@ -155,3 +155,9 @@ def test_functional_groups_on_aspirin():
     aspirin = Chem.MolFromSmiles("CC(=O)Oc1ccccc1C(=O)O")
     found = {name for name, smarts in GROUPS.items() if aspirin.HasSubstructMatch(Chem.MolFromSmarts(smarts))}
     assert found == {"carbonyl", "carboxylic acid", "ester", "hydrogen-bond donor"}
+
+
+def test_skeleton_height_caps_molecules_only():
+    extraction = Extraction([WLSubtree(labellings=["any"], skeleton_height=1)], 3)
+    assert extraction.table(as_graphs(["CCO"])).families == ("wl/any/1",)
+    assert len(extraction.table(as_graphs([nx.path_graph(3)])).families) == 3

@@ -26,18 +26,20 @@ class WLSubtree(contracts.Extractor):
     class Options(contracts.Options):
         min_height: int = Field(1, ge=0)
         edge_labels: bool = False
+        # The greatest height for views of a molecule that ignore its elements.
+        skeleton_height: int = Field(12, ge=0)
         labellings: list[Labelling] = Field(["label"], min_length=1)
 
     def extract(self, graphs: GraphSet, height: int, wanted: Wanted | None = None) -> Iterator[Occurrences]:
         nodes = np.arange(graphs.n_nodes + 1)
         for labelling in dict.fromkeys(self.options.labellings):
             # The views of shape alone ignore the edges' labels as well as the nodes'.
-            use_edges = self.options.edge_labels and labelling in ("label", "coarse")
+            shape_only = labelling in ("degree", "any")
+            use_edges = self.options.edge_labels and not shape_only
+            top = min(height, self.options.skeleton_height) if shape_only and graphs.kind == "molecule" else height
             stem = f"wl/{labelling}{'+edges' if use_edges else ''}"
             heights = [
-                k
-                for k in range(self.options.min_height, height + 1)
-                if wanted is None or f"{stem}/{k}" in wanted.families
+                k for k in range(self.options.min_height, top + 1) if wanted is None or f"{stem}/{k}" in wanted.families
             ]
             labels = labelled(graphs, labelling) if heights else None
             if labels is None:

@@ -35,7 +35,12 @@ _RICH_CONCEPTS: dict[str, Any] = {
         "schedule": "one-cycle",
     },
     "options": {
-        "wl-subtree": {"min_height": 0, "edge_labels": True, "labellings": ["label", "coarse", "degree", "any"]}
+        "wl-subtree": {
+            "min_height": 0,
+            "edge_labels": True,
+            "skeleton_height": 1,
+            "labellings": ["label", "coarse", "degree", "any"],
+        }
     },
 }
 _ALL_SUBTREES: dict[str, Any] = {"options": {"wl-subtree": {"min_height": 0}}}
