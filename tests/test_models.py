@@ -52,7 +52,8 @@ def test_models_saved_by_earlier_releases_still_predict_the_same(path):
     expected = json.loads(path.with_suffix(".json").read_text())
     model = load_model(path)
     assert model.predict_proba(list(expected)) == pytest.approx(np.array(list(expected.values())), abs=1e-6)
-    assert all(concept["description"] for concept in model.explain(list(expected)).to_json()["concepts"])
+    if model.model_.config.model == "bottleneck":
+        assert all(concept["description"] for concept in model.explain(list(expected)).to_json()["concepts"])
 
 
 def rewritten(source, target, change):

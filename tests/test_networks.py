@@ -7,6 +7,7 @@ import torch
 from conftest import LABELS, SMILES, random_graphs
 
 from gcbm_toolkit import GCBMClassifier, GCBMError, RowNorm, as_graphs, import_dgl, registry
+from gcbm_toolkit.nn.augment import thinned
 from gcbm_toolkit.nn.backbone import Encoder
 from gcbm_toolkit.nn.batch import Batch, Placement
 from gcbm_toolkit.nn.engine import dgl_fault
@@ -166,6 +167,13 @@ def test_fitting_leaves_the_random_state_and_threads_alone():
     state, threads = torch.get_rng_state(), torch.get_num_threads()
     GCBMClassifier("gcbm", epochs=1).fit(SMILES, LABELS)
     assert torch.equal(state, torch.get_rng_state()) and threads == torch.get_num_threads()
+
+
+def test_thinned_cliques_are_smaller_cliques_labelled_by_their_new_degree():
+    cliques = as_graphs([nx.complete_graph(size) for size in [1, 12] * 30])
+    copies = thinned(cliques, np.random.default_rng(0))
+    assert len(copies) == 60 and copies.sizes.min() == 1 and copies.n_nodes < cliques.n_nodes
+    assert copies.fingerprint == as_graphs([nx.complete_graph(size) for size in copies.sizes]).fingerprint
 
 
 def test_divergence_is_named():

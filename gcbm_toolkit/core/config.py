@@ -26,6 +26,7 @@ class TrainConfig(Options):
     supervision: Literal["graph", "node"] = "graph"
     batch_size: int = Field(default=256, ge=1)
     min_batches: int = Field(default=1, ge=1)
+    thinned_copies: int = Field(default=3, ge=0)
     lr: float = Field(default=0.01, gt=0)
     weight_decay: float = Field(default=0.0, ge=0)
     lambda_c: float = Field(default=0.015, ge=0)

@@ -4,7 +4,7 @@ import copy
 import math
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -13,6 +13,7 @@ import torch
 from gcbm_toolkit.core.config import Config
 from gcbm_toolkit.core.graphs import GraphSet
 from gcbm_toolkit.errors import ConfigError
+from gcbm_toolkit.nn.augment import thinned
 from gcbm_toolkit.nn.batch import Batch, Placement
 from gcbm_toolkit.nn.engine import choose_device, choose_engine
 from gcbm_toolkit.nn.inputs import NodeInputs
@@ -87,10 +88,16 @@ def train(
     # Built once and only reordered: folding a batch costs about as much as three steps on it.
     size = min(settings.batch_size, math.ceil(len(examples.classes) / settings.min_batches))
     batches = batches_of(examples, _spread_classes(examples.classes, size, random), size)
+    steps = len(batches)
+    # Degrees combine in far more ways than the training graphs show, so the network needs near misses to learn from.
+    for _ in range(settings.thinned_copies if examples.anchored and examples.graphs.kind == "unlabelled" else 0):
+        copies = replace(examples, graphs=thinned(examples.graphs, random))
+        batches += batches_of(copies, random.permutation(len(copies.classes)), size)
+    steps = max(steps, len(batches) // 2)
     checks = batches_of(held_out, np.arange(len(held_out.classes)), 512) if held_out else []
     parameters = list(network.parameters())
     optimiser = torch.optim.Adam(parameters, lr=settings.lr, weight_decay=settings.weight_decay, fused=True)
-    end_step, end_epoch = _schedule(config, optimiser, len(batches))
+    end_step, end_epoch = _schedule(config, optimiser, steps)
 
     # A running average of the weights varies far less from epoch to epoch, so a small validation part suffices.
     averaged = copy.deepcopy(network) if checks and not optimistic else network
@@ -102,7 +109,7 @@ def train(
     for epoch in range(1, config.epochs + 1):
         network.train()
         losses = []
-        for index in random.permutation(len(batches)):
+        for index in random.permutation(len(batches))[:steps]:
             loss, _ = network.loss(*batches[index])
             optimiser.zero_grad()
             loss.backward()
