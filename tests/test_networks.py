@@ -7,11 +7,13 @@ import torch
 from conftest import LABELS, SMILES, random_graphs
 
 from gcbm_toolkit import GCBMClassifier, GCBMError, RowNorm, as_graphs, import_dgl, registry
+from gcbm_toolkit.core.config import TrainConfig
 from gcbm_toolkit.nn.augment import thinned
 from gcbm_toolkit.nn.backbone import Encoder
 from gcbm_toolkit.nn.batch import Batch, Placement
 from gcbm_toolkit.nn.engine import dgl_fault
 from gcbm_toolkit.nn.inputs import NodeInputs
+from gcbm_toolkit.nn.optimiser import Adam, OneCycle, Plateau
 
 CPU = torch.device("cpu")
 needs_dgl = pytest.mark.skipif(bool(dgl_fault(CPU)), reason="DGL is not installed")
@@ -179,3 +181,48 @@ def test_thinned_cliques_are_smaller_cliques_labelled_by_their_new_degree():
 def test_divergence_is_named():
     with pytest.raises(GCBMError, match="diverged"):
         GCBMClassifier("gcbm", epochs=20, settings={"train.lr": 1e30}).fit(SMILES, LABELS)
+
+
+def test_adam_takes_the_steps_of_torchs_own():
+    torch.manual_seed(0)
+    ours = torch.nn.Linear(5, 3)
+    ours.unused = torch.nn.Parameter(torch.ones(2))
+    theirs, inputs = copy.deepcopy(ours), torch.randn(20, 5)
+    optimiser, reference = Adam(ours.parameters(), 0.1, 0.5), torch.optim.Adam(theirs.parameters(), weight_decay=0.1)
+    for lr in (0.1, 0.1, 0.03, 0.01):
+        optimiser.step(ours(inputs).square().sum(), lr)
+        reference.zero_grad()
+        theirs(inputs).square().sum().backward()
+        torch.nn.utils.clip_grad_norm_(theirs.parameters(), 0.5)
+        reference.param_groups[0]["lr"] = lr
+        reference.step()
+    torch.testing.assert_close(ours.state_dict(), theirs.state_dict())
+
+
+def idle_optimiser():
+    optimiser = torch.optim.SGD([torch.zeros(1, requires_grad=True)], lr=0.01)
+    optimiser.step()
+    return optimiser
+
+
+@pytest.mark.parametrize("steps", [20, 333])
+def test_one_cycle_gives_torchs_rates(steps):
+    ours = OneCycle(0.01, steps)
+    theirs = torch.optim.lr_scheduler.OneCycleLR(idle_optimiser(), 0.01, steps, pct_start=0.15, cycle_momentum=False)
+    for _ in range(steps):
+        assert ours.lr == pytest.approx(theirs.get_last_lr()[0], rel=1e-12)
+        ours.end_step()
+        theirs.step()
+
+
+@pytest.mark.parametrize(("patience", "cooldown"), [(0, 0), (3, 0), (2, 4)])
+def test_plateau_gives_torchs_rates(patience, cooldown):
+    ours = Plateau(TrainConfig(lr=0.01, lr_factor=0.4, lr_patience=patience, lr_cooldown=cooldown))
+    theirs = torch.optim.lr_scheduler.ReduceLROnPlateau(
+        idle_optimiser(), factor=0.4, patience=patience, cooldown=cooldown, threshold=0.1, min_lr=1e-6
+    )
+    for loss in np.random.default_rng(0).uniform(1, 2, 150) / np.arange(1, 151) ** 0.5:
+        ours.end_epoch(loss)
+        theirs.step(loss)
+        assert ours.lr == pytest.approx(theirs.get_last_lr()[0])
+    assert ours.lr < 0.001

@@ -116,10 +116,13 @@ class Hop:
             adjacency.sort_indices()
         return self._placement.operator(adjacency)
 
+    def row_counts(self) -> sparse.csr_array:
+        """Graphs by outgoing rows: how many of a graph's nodes each row stands for."""
+        return tally(self._graphs.graph_of_node, self.row_of_node, (len(self._graphs), self.n_rows))
+
     @cached_property
     def _readout(self) -> Operator:
-        graphs = self._graphs
-        return self._placement.operator(tally(graphs.graph_of_node, self.row_of_node, (len(graphs), self.n_rows)))
+        return self._placement.operator(self.row_counts())
 
     def mean_over_nodes(self, values: sparse.csr_array) -> np.ndarray:
         """Average per-node values over the nodes of each outgoing row."""
@@ -159,6 +162,15 @@ class Batch:
         self.size = len(graphs)
         # Lets `RowNorm` normalise over graphs as it does over a hop's rows.
         self.shares = placement.floats(np.full(self.size, 1 / self.size))
+
+    def pool_layers(self, states: list[torch.Tensor]) -> torch.Tensor:
+        """Every hop's `pool` side by side, in one product, since each call to DGL has a fixed cost."""
+        return self._readout(torch.cat(states)).view(self.size, -1)
+
+    @cached_property
+    def _readout(self) -> Operator:
+        by_layer = sparse.block_diag([hop.row_counts() for hop in self.hops], format="csr")
+        return self.placement.operator(by_layer[np.arange(by_layer.shape[0]).reshape(-1, self.size).T.ravel()])
 
 
 def _colour_rows(graphs: GraphSet, bags: sparse.csr_array, layers: int, reads_degrees: bool) -> list[_Rows]:

@@ -73,8 +73,7 @@ class Readout(nn.Module):
         self.dropout = config.network.dropout
 
     def forward(self, batch: Batch, states: list[Tensor]) -> Tensor:
-        pooled = torch.cat([hop.pool(layer) for hop, layer in zip(batch.hops, states, strict=True)], dim=1)
-        pooled = self.norm(batch, pooled)
+        pooled = self.norm(batch, batch.pool_layers(states))
         if not self.training or not self.dropout:
             return pooled
         # Several times faster on a CPU than the Bernoulli draws of nn.Dropout.

@@ -2,7 +2,7 @@
 
 import copy
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from typing import Any
@@ -18,9 +18,8 @@ from gcbm_toolkit.nn.batch import Batch, Placement
 from gcbm_toolkit.nn.engine import choose_device, choose_engine
 from gcbm_toolkit.nn.inputs import NodeInputs
 from gcbm_toolkit.nn.networks import Examples, Network, network_class
+from gcbm_toolkit.nn.optimiser import Adam, OneCycle, Plateau
 
-# The paper's values for ReduceLROnPlateau.
-_PLATEAU_THRESHOLD, _LEAST_LR = 0.1, 1e-6
 # Patience starts anew only when the loss falls by this share.
 _PROGRESS = 0.02
 
@@ -95,9 +94,8 @@ def train(
         batches += batches_of(copies, random.permutation(len(copies.classes)), size)
     steps = max(steps, len(batches) // 2)
     checks = batches_of(held_out, np.arange(len(held_out.classes)), 512) if held_out else []
-    parameters = list(network.parameters())
-    optimiser = torch.optim.Adam(parameters, lr=settings.lr, weight_decay=settings.weight_decay, fused=True)
-    end_step, end_epoch = _schedule(config, optimiser, steps)
+    optimiser = Adam(network.parameters(), settings.weight_decay, settings.clip)
+    schedule = Plateau(settings) if settings.schedule == "plateau" else OneCycle(settings.lr, config.epochs * steps)
 
     # A running average of the weights varies far less from epoch to epoch, so a small validation part suffices.
     averaged = copy.deepcopy(network) if checks and not optimistic else network
@@ -111,11 +109,8 @@ def train(
         losses = []
         for index in random.permutation(len(batches))[:steps]:
             loss, _ = network.loss(*batches[index])
-            optimiser.zero_grad()
-            loss.backward()
-            torch.nn.utils.clip_grad_norm_(parameters, settings.clip, foreach=True)
-            optimiser.step()
-            end_step()
+            optimiser.step(loss, schedule.lr)
+            schedule.end_step()
             losses.append(loss.detach())
         if averaged is not network:
             torch._foreach_lerp_(states[0], states[1], max(1 - settings.average, 2 / (epoch + 1)))
@@ -124,8 +119,8 @@ def train(
         loss_value, fault = torch.stack([mean_loss, checked]).tolist()  # The epoch's one transfer to the host.
         if not math.isfinite(loss_value):
             raise ConfigError(f"Training diverged in epoch {epoch}. Lower the rate with --set train.lr=VALUE.")
-        best.offer(epoch, fault, optimiser.param_groups[0]["lr"], averaged if checks else None)
-        end_epoch(loss_value)
+        best.offer(epoch, fault, schedule.lr, averaged if checks else None)
+        schedule.end_epoch(loss_value)
         if config.patience and not optimistic and epoch - best.last_progress >= config.patience:
             break
     if best.state:
@@ -163,27 +158,6 @@ def _spread_classes(classes: np.ndarray, batch_size: int, random: np.random.Gene
     by_class = shuffled[np.argsort(classes[shuffled], kind="stable")]
     n_batches = math.ceil(len(classes) / batch_size)
     return np.concatenate([by_class[start::n_batches] for start in range(n_batches)])
-
-
-def _schedule(
-    config: Config, optimiser: torch.optim.Optimizer, steps: int
-) -> tuple[Callable[[], None], Callable[[float], None]]:
-    """What to call after each step, and after each epoch with its training loss."""
-    settings, schedulers = config.train, torch.optim.lr_scheduler
-    if settings.schedule == "one-cycle":
-        cycle = schedulers.OneCycleLR(
-            optimiser, settings.lr, total_steps=max(config.epochs * steps, 20), pct_start=0.15, cycle_momentum=False
-        )
-        return cycle.step, lambda loss: None
-    plateau = schedulers.ReduceLROnPlateau(
-        optimiser,
-        factor=settings.lr_factor,
-        patience=settings.lr_patience,
-        cooldown=settings.lr_cooldown,
-        threshold=_PLATEAU_THRESHOLD,
-        min_lr=_LEAST_LR,
-    )
-    return lambda: None, plateau.step
 
 
 @torch.no_grad()
