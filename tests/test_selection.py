@@ -15,8 +15,11 @@ from gcbm_toolkit.concepts.teacher import ridge_paths
 from gcbm_toolkit.concepts.transformer import Transformer
 from gcbm_toolkit.concepts.wl import WLSubtree
 from gcbm_toolkit.concepts.word_vectors import GloVe, cooccurrence
+from gcbm_toolkit.core.arrays import softmax
+from gcbm_toolkit.core.calibration import has_rare_class
 from gcbm_toolkit.core.concepts import Concept
 from gcbm_toolkit.core.sentences import Corpus
+from gcbm_toolkit.model.rule import fit_rule
 
 
 def counts_and_classes(seed, rows=60, columns=25):
@@ -39,13 +42,45 @@ def test_ties_go_to_the_earlier_column():
 @pytest.mark.parametrize("columns", [8, 200])
 def test_ridge_paths_equal_scikit_learn(columns):
     counts, classes = counts_and_classes(0, columns=columns)
-    masks = np.column_stack([np.arange(60) % 3 != 0, np.ones(60, dtype=bool)])
+    held = np.arange(60) % 3 != 0
+    weights = np.column_stack([held, np.ones(60), held * np.where(classes, 3.0, 0.4)])
     fits = ridge_paths(
-        sparse.csr_array(counts.astype(np.float32)), np.tile(classes[:, None], 2), masks, np.array([1.0, 30.0])
+        sparse.csr_array(counts.astype(np.float32)), np.tile(classes[:, None], 3), weights, np.array([1.0, 30.0])
     )
     for fit, penalty in zip(fits, (1.0, 30.0), strict=True):
-        for column, mask in zip(fit.T, masks.T, strict=True):
-            assert column == pytest.approx(Ridge(penalty).fit(counts[mask], classes[mask]).predict(counts), abs=2e-3)
+        for column, own in zip(fit.T, weights.T, strict=True):
+            assert column == pytest.approx(Ridge(penalty).fit(counts, classes, own).predict(counts), abs=2e-3)
+
+
+@pytest.mark.parametrize(
+    ("sizes", "rare"),
+    [
+        ([900, 100], True),
+        ([900, 99], False),
+        ([850, 150], False),
+        ([860, 140], True),
+        ([900, 0, 900, 150], True),
+        ([500, 500], False),
+    ],
+)
+def test_a_class_is_rare_by_its_share_and_number(sizes, rare):
+    assert has_rare_class(np.repeat(np.arange(len(sizes)), sizes)) is rare
+
+
+@pytest.mark.parametrize("base_rates", [[0, -3.5], [0, 0, -3.8]])
+def test_a_rule_for_a_rare_class_recovers_the_true_chances(base_rates):
+    """The teacher weighs that class up, which must not show in the probabilities."""
+    random = np.random.default_rng(0)
+    counts = (random.random((8000, 60)) < 0.2).astype(np.int32)
+    logits = np.tile(np.array(base_rates, dtype=float), (8000, 1))
+    logits[:, -1] += counts[:, :30] @ np.tile([0.9, -0.7], 15)
+    classes = (logits + random.gumbel(size=logits.shape)).argmax(axis=1)
+    assert has_rare_class(classes)
+    columns, soft = Residual(short_rule=0).select(sparse.csc_array(counts), classes, 40, 0)
+    rule = fit_rule(counts[:, columns], classes, np.ones(len(base_rates)), soft_classes=soft)
+    ours, true = softmax(rule.logits(counts[:, columns]))[:, -1], softmax(logits)[:, -1]
+    assert set(range(30)) <= set(columns)
+    assert ours.mean() == pytest.approx(true.mean(), rel=0.1) and np.corrcoef(ours, true)[0, 1] > 0.95
 
 
 def test_forward_selection_equals_brute_force():

@@ -10,7 +10,7 @@ from scipy import sparse
 from gcbm_toolkit.concepts.teacher import teach
 from gcbm_toolkit.core import contracts
 from gcbm_toolkit.core.arrays import softmax
-from gcbm_toolkit.core.calibration import deal, log_losses
+from gcbm_toolkit.core.calibration import deal, has_rare_class, log_losses
 from gcbm_toolkit.core.contracts import Selection
 
 _INNER_FOLDS = 5
@@ -53,9 +53,9 @@ class Residual(contracts.Selector):
         weights = doubt + doubt.mean() + 1e-12
         contrasts = lesson.logits - lesson.logits.mean(axis=1, keepdims=True)
         targets = contrasts[:, :1] if len(present) == 2 else contrasts
-        return Selection(
-            forward_selection(features, targets, weights / weights.mean(), budget, self.options.penalty), soft
-        )
+        # A few graphs of a rare class can make any scarce concept look strong.
+        penalty = self.options.penalty * (max(1, 0.003 * len(classes)) if has_rare_class(classes) else 1)
+        return Selection(forward_selection(features, targets, weights / weights.mean(), budget, penalty), soft)
 
 
 def forward_selection(

@@ -32,6 +32,15 @@ def log_losses(probabilities: np.ndarray, classes: np.ndarray) -> np.ndarray:
     return -np.log(np.maximum(probabilities[np.arange(len(classes)), classes], 1e-12))
 
 
+def has_rare_class(classes: np.ndarray) -> bool:
+    """Whether a class has under 30% of an even share (15% of the graphs, with two classes) and can be made up for.
+
+    With under a hundred graphs in that class, giving them more weight adds more noise than it removes bias.
+    """
+    sizes = np.unique(classes, return_counts=True)[1]
+    return bool(100 <= sizes.min() < 0.3 * sizes.mean())
+
+
 def deal(classes: np.ndarray, parts: int, seed: int) -> np.ndarray:
     """A part for each graph, stratified. Unlike scikit-learn's splitters it accepts classes of any size."""
     shuffled = np.random.default_rng(seed).permutation(len(classes))

@@ -6,11 +6,13 @@ from typing import Any
 
 import numpy as np
 
-from gcbm_toolkit.core.calibration import deal, log_losses
+from gcbm_toolkit.core.calibration import deal, has_rare_class, log_losses
 
 _STRENGTHS = (0.01, 0.05, 0.3, 2.0, 10.0, 100.0)
 # Soft classes come from a teacher that is regularised already.
 _SOFT_STRENGTH = 2.0
+# With a rare class the teacher blurs the surest cases, so half of each target is the true class, and noisy again.
+_HALF_SOFT_STRENGTH = 0.05
 # The logit of a class that training never saw.
 _NEVER = -30.0
 
@@ -61,6 +63,9 @@ def fit_rule(
         strength = strength or _best_strength(values, classes, weight_of_class, seed)
         fitted = _logistic(values, classes, weight_of_class[classes], strength)
     else:
+        if has_rare_class(classes):
+            soft_classes = (soft_classes + np.eye(soft_classes.shape[1])[classes]) / 2
+            strength = strength or _HALF_SOFT_STRENGTH
         # Each graph appears once per class, weighted by that class's probability.
         rows, labels = np.nonzero(soft_classes)
         weights = soft_classes[rows, labels] * weight_of_class[labels]
