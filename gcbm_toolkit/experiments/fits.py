@@ -14,6 +14,7 @@ from gcbm_toolkit.core.dataset import Task
 from gcbm_toolkit.core.graphs import GraphSet
 from gcbm_toolkit.core.hashing import fingerprint
 from gcbm_toolkit.experiments.jobs import Job, Runner, code_digest
+from gcbm_toolkit.model.baselines import reads_table
 from gcbm_toolkit.model.fit import Plan, fit_task
 from gcbm_toolkit.model.fitted import TaskModel
 from gcbm_toolkit.model.labelling import ConceptLabels, extraction_settings, label_concepts, labelling_settings
@@ -99,7 +100,7 @@ def run_fits(
 
     fitting = []
     for key, request in waiting.items():
-        table = table_for(key) if request.config.model in ("wl-svm", "forest") else None
+        table = table_for(key) if reads_table(request.config, graphs) else None
         if labelling_keys.get(key) in runner.failures:
             runner.failures[key] = runner.failures[labelling_keys[key]]
         if key not in runner.failures:

@@ -18,6 +18,11 @@ from gcbm_toolkit.model.scorers import Scorer, extraction_for
 _MORGAN_BITS = 2048
 
 
+def reads_table(config: Config, graphs: GraphSet) -> bool:
+    """Whether this is a baseline that is fitted on the table of counts."""
+    return config.model == "wl-svm" or (config.model == "forest" and graphs.kind != "molecule")
+
+
 @dataclass(frozen=True, eq=False)
 class _ArrayScorer(Scorer):
     config: Config
@@ -51,9 +56,7 @@ class KernelSVM(_ArrayScorer):
     """The normalised WL subtree kernel is a dot product of counts, so the SVM is solved in that space."""
 
     @classmethod
-    def fit(
-        cls, config: Config, graphs: GraphSet, table: ConceptTable, classes: np.ndarray, weights: np.ndarray
-    ) -> Self:
+    def fit(cls, config: Config, table: ConceptTable, classes: np.ndarray, weights: np.ndarray) -> Self:
         from sklearn.svm import LinearSVC
 
         features, n_classes = _unit_rows(table.counts), len(weights)
@@ -99,15 +102,18 @@ class Forest(_ArrayScorer):
 
     @classmethod
     def fit(
-        cls, config: Config, graphs: GraphSet, table: ConceptTable, classes: np.ndarray, weights: np.ndarray
+        cls, config: Config, graphs: GraphSet, table: ConceptTable | None, classes: np.ndarray, weights: np.ndarray
     ) -> Self:
+        """Molecules need no table."""
         from sklearn.ensemble import RandomForestClassifier
 
-        molecules = graphs.kind == "molecule"
-        table = table.columns(np.flatnonzero(table.support() >= min(3, table.support().max())))
-        features = sparse.csr_array(morgan_counts(graphs)) if molecules else table.counts
+        if table is None:
+            features, keys, n_trees = sparse.csr_array(morgan_counts(graphs)), np.arange(_MORGAN_BITS), 200
+        else:
+            table = table.columns(np.flatnonzero(table.support() >= min(3, table.support().max())))
+            features, keys, n_trees = table.counts, table.keys, 100
         class_weight = None if (weights == 1).all() else "balanced"
-        forest = RandomForestClassifier(200 if molecules else 100, class_weight=class_weight, random_state=config.seed)
+        forest = RandomForestClassifier(n_trees, class_weight=class_weight, random_state=config.seed)
         trees: list[Any] = [tree.tree_ for tree in forest.fit(features, classes).estimators_]
         roots = offsets_of([tree.node_count for tree in trees])[:-1]
         votes = np.zeros((sum(tree.node_count for tree in trees), len(weights)), dtype=np.float32)
@@ -115,7 +121,7 @@ class Forest(_ArrayScorer):
         tested = np.concatenate([tree.feature for tree in trees])
         used = np.unique(np.append(tested[tested >= 0], 0))
         arrays = {
-            "keys": used if molecules else table.keys[used],
+            "keys": keys[used],
             "roots": roots,
             "tested": np.where(tested >= 0, np.searchsorted(used, tested), -1).astype(np.int32),
             "cuts": np.concatenate([tree.threshold for tree in trees]).astype(np.float32),

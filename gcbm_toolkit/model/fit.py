@@ -85,7 +85,7 @@ def fit_task(
     concepts: ConceptLabels | ConceptTable | None,
     device: str = "auto",
 ) -> TaskModel:
-    """`concepts` are the labels for a bottleneck, the table for a classical baseline and None for a plain GNN."""
+    """`concepts` are the labels for a bottleneck, the table for a baseline that reads it, and otherwise None."""
     n_classes = len(task.classes)
     weights = class_weights(task.y[plan.fit], n_classes, config.decision.class_weight)
     scorer: Scorer
@@ -93,12 +93,14 @@ def fit_task(
     rule = Rule.identity(n_classes)
     if isinstance(concepts, ConceptLabels):
         scorer, rule, facts = _fit_bottleneck(config, graphs, task, plan, concepts, weights, device)
-    elif concepts is None:
+    elif config.model == "gnn":
         trained = _train(config, graphs, task, plan, [], np.empty((len(graphs), 0)), weights, device)
         scorer, facts = NetworkScorer(trained.network), _training_facts(trained)
+    elif config.model == "forest":
+        scorer = Forest.fit(config, graphs[plan.fit], concepts and concepts.rows(plan.fit), task.y[plan.fit], weights)
     else:
-        baseline = Forest if config.model == "forest" else KernelSVM
-        scorer = baseline.fit(config, graphs[plan.fit], concepts.rows(plan.fit), task.y[plan.fit], weights)
+        assert concepts is not None
+        scorer = KernelSVM.fit(config, concepts.rows(plan.fit), task.y[plan.fit], weights)
     threshold = config.decision.threshold
     model = TaskModel(
         task.name, task.classes, task.positive, scorer, rule, 0.5 if isinstance(threshold, str) else threshold, facts
