@@ -119,10 +119,18 @@ def resolve(*layers: dict[str, Any], spare_options: bool = False) -> Config:
     own = [("extractors", _listed(value)) if key in ("extractor", "extractors") else (key, value) for key, value in own]
     config = Config.checked(_merged(PRESETS[preset], _nested(own)))
 
-    used = config.components()
     for kind, name in [("backbone", config.backbone), ("selector", config.selector), ("embedder", config.embedder)]:
         if name not in registry.REGISTRIES[kind].names():
             registry.REGISTRIES[kind].get(name)
+    options = _component_options(config, pairs, spare_options)
+    config = config.model_copy(update={"options": options, "extractors": list(dict.fromkeys(config.extractors))})
+    _check_combination(config)
+    return config
+
+
+def _component_options(config: Config, pairs: list[tuple[str, Any]], spare_options: bool) -> dict[str, dict[str, Any]]:
+    """The checked options of each component in use."""
+    used = config.components()
     options = {name: dict(config.options.get(name, {})) for _, name in used}
     for key, value in pairs:
         if owner := _option_owner(key):
@@ -139,9 +147,7 @@ def resolve(*layers: dict[str, Any], spare_options: bool = False) -> Config:
         if kind != "backbone" or options[name] or name not in registry.backbones.builtin:
             declared = registry.REGISTRIES[kind].get(name).Options
             options[name] = declared.checked(options[name], name).model_dump(mode="json")
-    config = config.model_copy(update={"options": options, "extractors": list(dict.fromkeys(config.extractors))})
-    _check_combination(config)
-    return config
+    return options
 
 
 def _check_combination(config: Config) -> None:

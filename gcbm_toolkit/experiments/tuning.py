@@ -72,7 +72,7 @@ def tune(
     inner = make_folds(dataset.take(rows), split, inner_folds, config.seed)
     folds = [Fold(rows[fold.train], rows[fold.test]) for fold in inner]
     optuna.logging.set_verbosity(optuna.logging.ERROR)
-    storage = None
+    storage: optuna.storages.BaseStorage = optuna.storages.InMemoryStorage()
     if journal:
         journal.parent.mkdir(parents=True, exist_ok=True)
         storage = optuna.storages.JournalStorage(JournalFileBackend(str(journal)))
@@ -85,12 +85,16 @@ def tune(
     )
     pruner = optuna.pruners.MedianPruner(n_startup_trials=WAVE)
     study = optuna.create_study(study_name=name, storage=storage, pruner=pruner, load_if_exists=True)
+    study_id = storage.get_study_id_from_name(name)
     if not study.trials:
         study.enqueue_trial(_starting_point(config, space))
 
     while sum(trial.state.is_finished() for trial in study.trials) < trials:
         # Trials that an interruption left running come first; their finished folds are still on disk.
-        wave = [optuna.trial.Trial(study, trial._trial_id) for trial in study.get_trials(states=[TrialState.RUNNING])]
+        wave = [
+            optuna.trial.Trial(study, storage.get_trial_id_from_study_id_trial_number(study_id, trial.number))
+            for trial in study.get_trials(states=[TrialState.RUNNING])
+        ]
         asked = len(study.get_trials(states=[state for state in TrialState if state != TrialState.WAITING]))
         while asked < trials and (not wave or asked % WAVE):
             study.sampler = optuna.samplers.TPESampler(seed=(config.seed + asked) % 2**32, n_startup_trials=2 * WAVE)

@@ -1,7 +1,7 @@
 """The Graph Concept Score Evaluator: which of a user's concepts has a trained GNN learnt and relied on?"""
 
 from collections.abc import Callable, Mapping
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -88,9 +88,35 @@ def score_concepts(
         embeddings, decisions, graph_ids, n_classes = read_layer(model, graphs, layer, forward)
     elif embeddings is None or decisions is None:
         raise ConfigError("Give either a model with graphs and a layer, or embeddings and decisions.")
+    embeddings, decided, owners = _per_node(embeddings, decisions, graph_ids)
+    n_classes = max(n_classes or 0, int(decided.max()) + 1, 2)
+    # In one large graph, as is usual in node classification, nodes are held out and not graphs.
+    groups = owners if owners.max() else np.arange(len(owners))
+    sizes = np.bincount(owners)
+    masks = {name: as_mask(name, concept, sizes, graphs, molecules) for name, concept in concepts.items()}
+
+    scores = []
+    for name, mask in masks.items():
+        score = ConceptScore(
+            name, int(mask.sum()), (ground_truth or {}).get(name), message=_why_unscorable(mask, groups)
+        )
+        if not score.message:
+            tau, delta, baseline = _figures(mask, embeddings, decided, groups, n_classes, permutations, seed)
+            score = replace(score, separability=tau, purity=delta, score=(tau + delta) / 2, baseline=baseline)
+        scores.append(score)
+    left = np.flatnonzero(~np.any(list(masks.values()), axis=0))
+    within = np.empty(len(owners), dtype=np.int64)
+    within[np.argsort(owners, kind="stable")] = np.arange(len(owners)) - np.repeat(np.cumsum(sizes) - sizes, sizes)
+    return ProbeResult(
+        scores, 1 - len(left) / len(owners), list(zip(owners[left].tolist(), within[left].tolist(), strict=True))
+    )
+
+
+def _per_node(embeddings: Any, decisions: Any, graph_ids: Any) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Each node's embedding, decision number and graph number."""
     embeddings = np.asarray(embeddings, dtype=np.float64)
     owners = np.zeros(len(embeddings), int) if graph_ids is None else np.unique(graph_ids, return_inverse=True)[1]
-    classes, decided = np.unique(np.asarray(decisions), return_inverse=True)
+    decided = np.unique(np.asarray(decisions), return_inverse=True)[1]
     if decided.shape == (owners.max() + 1,) and len(decided) != len(embeddings):
         decided = decided[owners]
     if (
@@ -102,34 +128,27 @@ def score_concepts(
             f"Expected finite embeddings of nodes by features, and one decision per node or graph; "
             f"got the shapes {embeddings.shape} and {np.shape(decisions)}."
         )
-    n_classes = max(n_classes or 0, len(classes), 2)
-    # In one large graph, as is usual in node classification, nodes are held out and not graphs.
-    groups = owners if owners.max() else np.arange(len(owners))
-    sizes = np.bincount(owners)
-    masks = {name: as_mask(name, concept, sizes, graphs, molecules) for name, concept in concepts.items()}
+    return embeddings, decided, owners
 
-    scores = []
-    for name, mask in masks.items():
-        known = {"name": name, "nodes": int(mask.sum()), "ground_truth": (ground_truth or {}).get(name)}
-        if message := _why_unscorable(mask, groups):
-            scores.append(ConceptScore(**known, message=message))  # type: ignore[arg-type]
-            continue
-        random = np.random.default_rng(seed)
-        trials = [mask, *(random.permutation(mask) for _ in range(permutations))]
-        pairs = [
-            (separability(embeddings, trial, groups, seed), purity(decided[trial], n_classes))
-            for trial in trials
-            if not _why_unscorable(trial, groups)
-        ]
-        tau, delta = pairs[0]
-        baseline = float(np.mean(pairs[1:])) if pairs[1:] else 0.5 * (0.5 + purity(decided, n_classes))
-        scores.append(ConceptScore(**known, separability=tau, purity=delta, score=(tau + delta) / 2, baseline=baseline))  # type: ignore[arg-type]
-    left = np.flatnonzero(~np.any(list(masks.values()), axis=0))
-    within = np.empty(len(owners), dtype=np.int64)
-    within[np.argsort(owners, kind="stable")] = np.arange(len(owners)) - np.repeat(np.cumsum(sizes) - sizes, sizes)
-    return ProbeResult(
-        scores, 1 - len(left) / len(owners), list(zip(owners[left].tolist(), within[left].tolist(), strict=True))
-    )
+
+def _figures(
+    mask: np.ndarray,
+    embeddings: np.ndarray,
+    decided: np.ndarray,
+    groups: np.ndarray,
+    n_classes: int,
+    permutations: int,
+    seed: int,
+) -> tuple[float, float, float]:
+    """τ, δ, and the mean score of the concept when shuffled."""
+    random = np.random.default_rng(seed)
+    trials = [mask, *(random.permutation(mask) for _ in range(permutations))]
+    own, *shuffled = [
+        (separability(embeddings, trial, groups, seed), purity(decided[trial], n_classes))
+        for trial in trials
+        if not _why_unscorable(trial, groups)
+    ]
+    return *own, float(np.mean(shuffled)) if shuffled else 0.5 * (0.5 + purity(decided, n_classes))
 
 
 def _why_unscorable(mask: np.ndarray, groups: np.ndarray) -> str | None:

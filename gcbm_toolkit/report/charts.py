@@ -11,7 +11,7 @@ PER_CLASS = 8
 _ROW, _WIDEST_BAND, _CLASS_GAP = 30, 11, 40
 
 
-def class_order(task: TaskModel) -> list[int]:
+def _shown_classes(task: TaskModel) -> list[int]:
     """Of two classes, the positive one comes first."""
     return [task.positive, 1 - task.positive] if len(task.classes) == 2 else list(range(len(task.classes)))
 
@@ -19,7 +19,7 @@ def class_order(task: TaskModel) -> list[int]:
 def shown_concepts(rule: GlobalRule) -> list[tuple[int, int]]:
     """Pairs of a class and one of the concepts that speak most for it, each concept once."""
     pairs: dict[int, int] = {}
-    for class_index in class_order(rule.task):
+    for class_index in _shown_classes(rule.task):
         for index in rule.strongest_for(class_index, PER_CLASS):
             pairs.setdefault(index, class_index)
     return [(class_index, index) for index, class_index in pairs.items()]
@@ -28,7 +28,7 @@ def shown_concepts(rule: GlobalRule) -> list[tuple[int, int]]:
 def sankey(rule: GlobalRule) -> str:
     """The paper's Figure 4, but with width by magnitude and colour by sign."""
     task, indices = rule.task, [index for _, index in shown_concepts(rule)]
-    order = class_order(task)
+    order = _shown_classes(task)
     effects = rule.effects[order][:, indices]
     widths = np.abs(effects) / max(np.abs(effects).max(initial=0), 1e-12) * _WIDEST_BAND * min(1, 2.5 / len(order))
     totals = widths.sum(axis=1)
