@@ -7,7 +7,6 @@ $GCBM_RESULTS); delete that folder to measure anew. With $GCBM_FINISHED_ONLY set
 import json
 import logging
 import os
-import shutil
 import time
 from collections.abc import Callable
 from functools import lru_cache
@@ -49,14 +48,13 @@ def dataset(name: str) -> Dataset:
     return load_dataset(name)
 
 
-def remembered(request: Any, measure: Callable[[Path], Any]) -> Any:
-    """The stored result of a request, or else `measure(folder for its jobs)`."""
+def remembered(request: Any, measure: Callable[[], Any]) -> Any:
+    """The stored result of a request, or else that of `measure`."""
     path = RESULTS / f"{fingerprint(json.dumps(request, sort_keys=True))}.json"
     if not path.exists():
         if os.environ.get("GCBM_FINISHED_ONLY"):
             return None
-        write_text(path, json.dumps({"request": request, "result": measure(path.with_suffix(""))}))
-        shutil.rmtree(path.with_suffix(""), ignore_errors=True)
+        write_text(path, json.dumps({"request": request, "result": measure()}))
     return json.loads(path.read_text())["result"]
 
 
@@ -69,18 +67,26 @@ def folds_of(data: Dataset, split: str, folds: int, seed: int) -> list[Fold]:
 
 
 def run(
-    name: str, settings: dict[str, Any], protocol: str = "leak-free", split: str = "stratified", folds: int = 10
+    name: str,
+    settings: dict[str, Any],
+    protocol: str = "leak-free",
+    split: str = "stratified",
+    folds: int = 10,
+    first: int | None = None,
 ) -> Any:
-    """A `run` document."""
+    """A `run` document, for all the folds or only the `first` few."""
     config = resolve(settings)
 
-    def measure(folder: Path) -> dict[str, Any]:
+    def measure() -> dict[str, Any]:
         data, started = dataset(name), time.perf_counter()
-        with Runner(folder=folder) as runner:
-            outcome = cross_validate(data, config, folds_of(data, split, folds, config.seed), runner, protocol)
+        # One folder for all cells, so that those with the same folds and concepts share their labels.
+        with Runner(folder=RESULTS / "jobs") as runner:
+            outcome = cross_validate(data, config, folds_of(data, split, folds, config.seed)[:first], runner, protocol)
         return outcome.document({"name": name}, time.perf_counter() - started)
 
-    return remembered([name, config.model_dump(mode="json"), protocol, split, folds], measure)
+    return remembered(
+        [name, config.model_dump(mode="json"), protocol, split, f"{first} of {folds}" if first else folds], measure
+    )
 
 
 def mean(documents: Any, metric: str = "accuracy") -> float | None:

@@ -1,7 +1,6 @@
 """Do explanations find the true atoms? Beside DGL's GNNExplainer and chance, with the paper's Tables 3 and 8."""
 
 from functools import partial
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -77,7 +76,7 @@ def areas(truths: list[np.ndarray], scores: list[np.ndarray]) -> list[float]:
     return [float(roc_auc_score(np.concatenate(truths), np.concatenate(scores))), float(np.mean(each))]
 
 
-def measure(name: str, _: Path) -> dict[str, list[float]]:
+def measure(name: str) -> dict[str, list[float]]:
     data = dataset(name)
     training = np.array(data.column("split")) == "train"
     train, test = data.take(np.flatnonzero(training)), data.take(np.flatnonzero(~training & (data.labels == "1")))

@@ -1,7 +1,5 @@
 """The paper's Figures 3 to 6 and Table 5. Files go to the results folder."""
 
-from pathlib import Path
-
 import numpy as np
 from common import RESULTS, dataset, remembered, show
 from matplotlib.figure import Figure
@@ -27,7 +25,7 @@ def figure3() -> None:
     figure.savefig(RESULTS / "figure3.png", dpi=110)
 
 
-def table5(_: Path) -> list[list[str]]:
+def table5() -> list[list[str]]:
     """Per fold: fit on the training graphs, fit each edit on half of the test graphs, count on the other half."""
     data, rows = (
         load_dataset("DHFR", node_names={str(z): GetPeriodicTable().GetElementSymbol(z) for z in range(1, 54)}),

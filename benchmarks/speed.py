@@ -1,6 +1,6 @@
 """Time and memory, each beside its peer in the same run. Run it while nothing else does.
 
-Usage: speed.py [PART ...], of: start training extraction collab transformer predict scaling step hiv stages
+Usage: speed.py [PART ...], of: start training extraction collab transformer predict scaling step hiv table6 table7
 Memory is the peak of the summed proportional set sizes of a process and its workers.
 """
 
@@ -10,24 +10,35 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from functools import partial
 from itertools import cycle, islice
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import psutil
-from common import DATA, dataset, folds_of, show
+from common import DATA, dataset, folds_of
 
 from gcbm_toolkit import GCBMClassifier
 from gcbm_toolkit.core.config import resolve
+from gcbm_toolkit.core.dataset import Dataset
 from gcbm_toolkit.core.isolation import isolated
 from gcbm_toolkit.model.labelling import label_concepts
 from gcbm_toolkit.model.scorers import extraction_for
 
 HERE = Path(__file__).parent
 GCBM = [sys.executable, "-m", "gcbm_toolkit"]
-Rows = list[list[str]]
+Row = list[str]
+# Niu et al. 2026, Tables 6 and 7, in seconds on an RTX 3090 and a 16-core Xeon.
+PAPERS_STAGES = {
+    "MUTAG": "4.43, 0.68, 7.27",
+    "COX2": "4.97, 1.20, 10.5",
+    "DHFR": "6.49, 1.24, 15.6",
+    "IMDB-MULTI": "7.54, 1.19, 22.1",
+    "COLLAB": "16,841, 2,436, 39,721",
+}
+PAPERS_TRAINING = {"MUTAG": 177.6, "COX2": 337.38, "DHFR": 476.58, "IMDB-MULTI": 1353.61, "COLLAB": 96191.98}
 
 
 class Timed(NamedTuple):
@@ -51,7 +62,6 @@ def process(*command: object) -> Timed:
             with contextlib.suppress(psutil.Error):
                 peak = max(peak, sum(each.memory_full_info().pss for each in [child, *child.children(recursive=True)]))
         seconds = time.perf_counter() - started
-        print(f"{seconds:.1f} s: {' '.join(map(str, command[1:]))}", file=sys.stderr)
         output.seek(0)
         return Timed(seconds, peak / 1e9, output.read())
 
@@ -71,7 +81,7 @@ def seconds(function: Callable[[], object], repeats: int = 1) -> float:
     return min(times)
 
 
-def start() -> Rows:
+def start() -> list[Row]:
     helping = seconds(lambda: subprocess.run([*GCBM, "--help"], capture_output=True, check=True), 5)
     rule = process(*GCBM, "run", "--preset", "rule", "--dataset", "DHFR")
     glove = process(*GCBM, "run", "--backbone", "gcn", "--embedder", "glove", "--json")
@@ -83,29 +93,22 @@ def start() -> Rows:
     ]
 
 
-def training() -> Rows:
-    rows = []
+def training() -> Iterator[Row]:
     for name, epochs, peers in [
         ("DHFR", 50, ["dgl"]),
         ("IMDB-MULTI", 50, ["dgl"]),
-        ("PROTEINS", 10, ["dgl", "pyg"]),
-        ("COLLAB", 2, ["dgl"]),
+        ("PROTEINS", 20, ["dgl", "pyg"]),
+        ("COLLAB", 3, ["dgl"]),
+        ("COLLAB", 1, ["pyg"]),
     ]:
         ours = process(*GCBM, "run", "--preset", "gcbm", "--dataset", name, "--epochs", epochs, "--patience", 0)
         for library in peers:
             peer = process(sys.executable, "peer_training.py", library, name, epochs)
-            rows.append(
-                [
-                    f"Ten folds of gcbm, {name}, {epochs} epochs",
-                    str(ours),
-                    f"{library}: {peer}",
-                    f"{peer.seconds / ours.seconds:.1f}x",
-                ]
-            )
-    return rows
+            ratio = f"{peer.seconds / ours.seconds:.1f}x"
+            yield [f"Ten folds of gcbm, {name}, {epochs} epochs", str(ours), f"{library}: {peer}", ratio]
 
 
-def extraction() -> Rows:
+def extraction() -> list[Row]:
     import networkx as nx
     from grakel import WeisfeilerLehman
 
@@ -134,7 +137,7 @@ def label_one_fold(name: str, preset: str) -> None:
         label_concepts(config, data.graphs, extraction_for(config).table(data.graphs), rows, data.tasks[0].y[rows])
 
 
-def collab() -> Rows:
+def collab() -> list[Row]:
     folds = DATA / "splits" / "COLLAB_degree_splits.json.gz"
     rule = process(*GCBM, "run", "--preset", "rule", "--dataset", "COLLAB", "--split", folds, "--json")
     accuracy = json.loads(rule.output)["metrics"]["accuracy"]["mean"]
@@ -144,7 +147,7 @@ def collab() -> Rows:
     ]
 
 
-def transformer() -> Rows:
+def transformer() -> list[Row]:
     return [
         [f"Transformer labels for one fold, {name}", str(alone(label_one_fold, name, "gcbm-e")), "", ""]
         for name in ("COLLAB", "DBLP_v1")
@@ -169,7 +172,7 @@ def morgan_forest(smiles: str, model: str) -> None:
         part.assign(p=forest.predict_proba(counts)[:, 1]).to_csv(f"{smiles}.out", mode="a")
 
 
-def predict() -> Rows:
+def predict() -> list[Row]:
     import joblib
     from sklearn.ensemble import RandomForestClassifier
 
@@ -210,47 +213,40 @@ def predict() -> Rows:
     ]
 
 
-def scaling() -> Rows:
-    data, rows = dataset("HIV"), []
+def scaling() -> Iterator[Row]:
+    data = dataset("HIV")
     order = np.random.default_rng(0).permutation(len(data))
-    for preset, settings in (("rule", {}), ("gcbm", {"epochs": 3})):
+    for preset, settings in (("rule", {}), ("gcbm", {"epochs": 5})):
         model = GCBMClassifier(preset, **settings).fit(data.take(order[:200]))
-        small, large = (seconds(lambda n=n, model=model: model.fit(data.take(order[:n]))) for n in (1000, 10_000))
-        rows.append(
-            [
-                f"fit {preset} on 1,000 and 10,000 HIV molecules",
-                f"{small:.1f} s, {large:.1f} s",
-                "",
-                f"{large / small:.1f} times as long",
-            ]
-        )
-    return rows
+        small, large = (seconds(partial(model.fit, data.take(order[:n]))) for n in (2000, 20_000))
+        times = f"{small:.1f} s, {large:.1f} s"
+        yield [f"fit {preset} on 2,000 and 20,000 HIV molecules", times, "", f"{large / small:.1f} times as long"]
 
 
-def step() -> Rows:
-    """How much of a training step is dense matrix products, by torch's profiler on one thread."""
+def _seconds_per_epoch(name: str, settings: dict[str, Any], epochs: int, clock: Callable = seconds) -> float:
+    """A fit on nine tenths of a set, less the same fit with fewer epochs, so that preparation cancels out."""
+    data = dataset(name)
+    part = data.take(folds_of(data, "stratified", 10, 0)[0].train)
+    few, many = (GCBMClassifier("gcbm", epochs=n, patience=0, settings=settings) for n in (1, 1 + epochs))
+    few.fit(part)
+    return (clock(lambda: many.fit(part)) - clock(lambda: few.fit(part))) / epochs
+
+
+def _seconds_in_products(function: Callable[[], object]) -> float:
+    """By torch's profiler: the dense products, and DGL's sparse ones."""
     import torch
 
-    rows = []
+    with torch.profiler.profile() as profile:
+        function()
+    kinds = ("aten::mm", "aten::addmm", "GSpMM")
+    return sum(event.self_cpu_time_total for event in profile.key_averages() if event.key in kinds) / 1e6
+
+
+def step() -> Iterator[Row]:
     for name in ("DHFR", "PROTEINS"):
-        few, many = (GCBMClassifier("gcbm", epochs=epochs, patience=0) for epochs in (2, 12))
-        few.fit(dataset(name))
-        times = [seconds(lambda model=model, name=name: model.fit(dataset(name))) for model in (few, many)]
-        with torch.profiler.profile() as profile:
-            few.fit(dataset(name))
-        products = (
-            sum(e.self_cpu_time_total for e in profile.key_averages() if e.key in ("aten::mm", "aten::addmm")) / 2e3
-        )
-        epoch = 100 * (times[1] - times[0])
-        rows.append(
-            [
-                f"One epoch of gcbm, {name}",
-                f"{epoch:.0f} ms",
-                f"its dense products: {products:.0f} ms",
-                f"{epoch / products:.1f} times as long",
-            ]
-        )
-    return rows
+        epoch, products = (_seconds_per_epoch(name, {}, 20, clock) for clock in (seconds, _seconds_in_products))
+        peer = f"its matrix products: {1000 * products:.0f} ms"
+        yield [f"One epoch of gcbm, {name}", f"{1000 * epoch:.0f} ms", peer, f"{epoch / products:.1f} times as long"]
 
 
 def hiv_rule() -> None:
@@ -263,41 +259,45 @@ def hiv_rule() -> None:
     print(outcome.fold_metrics()[0]["roc_auc"])
 
 
-def hiv() -> Rows:
+def hiv() -> list[Row]:
     timed = alone(hiv_rule)
     return [["HIV, rule, scaffold split", f"{timed}, ROC-AUC {float(timed.output):.3f}", "", ""]]
 
 
-def stages() -> Rows:
-    """The paper's Table 6: extraction, information gain and the Transformer, on all graphs."""
-    published = {
-        "MUTAG": "4.4, 0.7, 7.3",
-        "COX2": "5.0, 1.2, 10.5",
-        "DHFR": "6.5, 1.2, 15.6",
-        "IMDB-MULTI": "7.5, 1.2, 22.1",
-    }
-    return [
-        [f"Extract, select, Transformer: {name}", _stages_of(name), f"published: {times} s", ""]
-        for name, times in published.items()
-    ]
-
-
-def _stages_of(name: str) -> str:
-    data, configs = dataset(name), [resolve({"preset": preset}) for preset in ("gcbm", "gcbm-e")]
-    table, rows = extraction_for(configs[0]).table(data.graphs), np.arange(len(data))
+def table6() -> Iterator[Row]:
+    """Extraction, information gain and the Transformer, on all graphs and one core."""
     import transformers.models.bert.modeling_bert  # noqa: F401  Importing is not one of the stages.
 
+    for name, published in PAPERS_STAGES.items():
+        ours = ", ".join(f"{each:.3g}" for each in _stage_seconds(dataset(name)))
+        yield [f"Extract, select, Transformer: {name}", f"{ours} s", f"published: {published} s", ""]
+
+
+def _stage_seconds(data: Dataset) -> list[float]:
+    extraction, rows = extraction_for(resolve({})), np.arange(len(data))
+    label = partial(
+        label_concepts, graphs=data.graphs, table=extraction.table(data.graphs), rows=rows, classes=data.tasks[0].y
+    )
     with isolated(True):
-        times = [
-            seconds(lambda c=config: label_concepts(c, data.graphs, table, rows, data.tasks[0].y)) for config in configs
-        ]
-    extracting = seconds(lambda: extraction_for(configs[0]).table(data.graphs))
-    return f"{extracting:.3f}, {times[0]:.2f}, {times[1] - times[0]:.1f} s"
+        selecting, with_transformer = (
+            seconds(partial(label, resolve({"preset": each}))) for each in ("gcbm", "gcbm-e")
+        )
+        return [seconds(lambda: extraction.table(data.graphs)), selecting, with_transformer - selecting]
+
+
+def table7() -> Iterator[Row]:
+    """An epoch at the paper's batch size, on one core. Its totals are taken to be for ten folds of 350 epochs."""
+    for name, total in PAPERS_TRAINING.items():
+        epoch = _seconds_per_epoch(name, {"train.batch_size": 64}, 3 if name == "COLLAB" else 20)
+        yield [f"One epoch of gcbm at batch size 64, {name}", f"{epoch:.3g} s", f"published: {total / 3500:.3g} s", ""]
 
 
 if __name__ == "__main__":
-    parts = {
-        p.__name__: p for p in (start, training, extraction, collab, transformer, predict, scaling, step, hiv, stages)
-    }
-    for part in sys.argv[1:] or parts:
-        show(part, ["", "ours", "peer", "ratio"], parts[part]())
+    every = (start, training, extraction, collab, transformer, predict, scaling, step, hiv, table6, table7)
+    parts = {part.__name__: part for part in every}
+    if unknown := set(sys.argv[1:]) - set(parts):
+        sys.exit(f"No such part: {', '.join(unknown)}\n{__doc__}")
+    print("| | ours | peer | ratio |\n|---|---|---|---|")
+    for name in sys.argv[1:] or parts:
+        for row in parts[name]():
+            print(f"| {' | '.join(row)} |", flush=True)
