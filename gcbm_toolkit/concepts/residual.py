@@ -67,12 +67,14 @@ def forward_selection(
     # For each column, given those chosen: its penalised square norm, and its product with the residual.
     norms = features.power(2).T @ weights.astype(np.float64) - weights.sum() * means.astype(np.float64) ** 2 + penalty
     products = features.T @ (weights[:, None] * (targets - np.average(targets, axis=0, weights=weights)))
+    # NumPy sums a few long rows several times faster than many short ones.
+    products = np.ascontiguousarray(products.T)
     budget = min(budget, features.shape[1])
     factor = np.zeros((budget, features.shape[1]), dtype=np.float32)
     chosen: list[int] = []
     explained = 0.0
     for step in range(budget):
-        gains = np.square(products).sum(axis=1) / np.maximum(norms, penalty)
+        gains = np.square(products).sum(axis=0) / np.maximum(norms, penalty)
         gains[chosen] = -1
         best = int(gains.argmax())
         if gains[best] < 1e-6 * explained:
@@ -84,7 +86,7 @@ def forward_selection(
         column[features.indices[entries]] += features.data[entries]
         pivot = np.sqrt(max(norms[best], penalty))
         factor[step] = (features.T @ (weights * column) - factor[:step, best] @ factor[:step]) / pivot
-        products -= np.outer(factor[step], products[best] / pivot)
+        products -= np.outer(products[:, best] / pivot, factor[step])
         norms -= np.square(factor[step])
     return np.array(chosen)
 
