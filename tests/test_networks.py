@@ -5,13 +5,14 @@ import numpy as np
 import pytest
 import torch
 from conftest import LABELS, SMILES, random_graphs
+from scipy import sparse
 
 from gcbm_toolkit import GCBMClassifier, GCBMError, RowNorm, as_graphs, import_dgl, registry
 from gcbm_toolkit.core.config import TrainConfig
 from gcbm_toolkit.nn.augment import thinned
 from gcbm_toolkit.nn.backbone import Encoder
 from gcbm_toolkit.nn.batch import Batch, Placement
-from gcbm_toolkit.nn.engine import dgl_fault
+from gcbm_toolkit.nn.engine import Operator, dgl_fault
 from gcbm_toolkit.nn.inputs import NodeInputs
 from gcbm_toolkit.nn.optimiser import Adam, OneCycle, Plateau
 
@@ -183,6 +184,23 @@ def test_divergence_is_named():
         GCBMClassifier("gcbm", epochs=20, settings={"train.lr": 1e30}).fit(SMILES, LABELS)
 
 
+@pytest.mark.parametrize("engine", [pytest.param("dgl", marks=needs_dgl), "torch"])
+@pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=needs_cuda)])
+@pytest.mark.parametrize("most", [1, 4, 500], ids=["no edges", "repeated edges", "weighted edges"])
+def test_an_operator_and_its_gradient_equal_the_dense_product(engine, device, most):
+    if engine == "dgl" and (fault := dgl_fault(torch.device(device))):
+        pytest.skip(fault)
+    random = np.random.default_rng(0)
+    counts = random.integers(0, most, (7, 12)) * (random.random((7, 12)) < 0.4)
+    states, gradient = random.normal(size=(12, 5)), random.normal(size=(7, 5))
+    operator = Operator(sparse.csr_array(counts), engine, torch.device(device), torch.float64)
+    inputs = torch.tensor(states, device=device, requires_grad=True)
+    outputs = operator(inputs)
+    outputs.backward(torch.tensor(gradient, device=device))
+    assert outputs.detach().cpu().numpy() == pytest.approx(counts @ states)
+    assert inputs.grad.cpu().numpy() == pytest.approx(counts.T @ gradient)
+
+
 def test_adam_takes_the_steps_of_torchs_own():
     torch.manual_seed(0)
     ours = torch.nn.Linear(5, 3)
@@ -200,9 +218,7 @@ def test_adam_takes_the_steps_of_torchs_own():
 
 
 def idle_optimiser():
-    optimiser = torch.optim.SGD([torch.zeros(1, requires_grad=True)], lr=0.01)
-    optimiser.step()
-    return optimiser
+    return torch.optim.SGD([torch.zeros(1, requires_grad=True)], lr=0.01)
 
 
 @pytest.mark.parametrize("steps", [20, 333])
@@ -212,6 +228,7 @@ def test_one_cycle_gives_torchs_rates(steps):
     for _ in range(steps):
         assert ours.lr == pytest.approx(theirs.get_last_lr()[0], rel=1e-12)
         ours.end_step()
+        theirs.optimizer.step()
         theirs.step()
 
 

@@ -3,6 +3,7 @@
 import os
 import sys
 import warnings
+from collections.abc import Callable
 from functools import cache
 from importlib.metadata import PackageNotFoundError, version
 from types import ModuleType
@@ -13,6 +14,8 @@ import torch
 from scipy import sparse
 
 from gcbm_toolkit.errors import ConfigError
+
+Product = Callable[[torch.Tensor], torch.Tensor]
 
 
 def import_dgl() -> Any:
@@ -61,31 +64,33 @@ class Operator:
     """A constant sparse matrix of counts, applied to states: each row sums the states that it lists."""
 
     def __init__(self, matrix: sparse.csr_array, engine: str, device: torch.device, dtype: torch.dtype) -> None:
-        self.engine = engine
-        self.weights = None
-        if engine == "torch":
-            self.forward, self.backward = (_torch_csr(m, device, dtype) for m in (matrix, matrix.T.tocsr()))
-            return
-        counts = matrix.data.astype(np.int64)
-        indptr, indices = matrix.indptr, matrix.indices
-        # DGL sums unweighted messages several times faster, so small counts become repeated edges.
-        if counts.sum() <= 4 * len(counts):
-            indptr, indices = np.concatenate([[0], np.cumsum(counts)])[indptr], np.repeat(indices, counts)
-        else:
-            self.weights = torch.tensor(counts[:, None], dtype=dtype, device=device)
-        arrays = [torch.tensor(array, dtype=torch.int32) for array in (indptr, indices, indices[:0])]
-        dgl = import_dgl()
-        self.ops = dgl.ops
-        self.block = dgl.create_block(
-            ("csc", tuple(arrays)), num_src_nodes=matrix.shape[1], num_dst_nodes=matrix.shape[0]
-        ).to(device)
+        self._products = (_torch_products if engine == "torch" else _dgl_products)(matrix, device, dtype)
 
     def __call__(self, states: torch.Tensor) -> torch.Tensor:
-        if self.engine == "torch":
-            return _SparseProduct.apply(states, self.forward, self.backward)
-        if self.weights is None:
-            return self.ops.copy_u_sum(self.block, states)
-        return self.ops.u_mul_e_sum(self.block, states, self.weights)
+        return _SparseProduct.apply(states, *self._products)
+
+
+def _dgl_products(matrix: sparse.csr_array, device: torch.device, dtype: torch.dtype) -> tuple[Product, Product]:
+    counts = matrix.data.astype(np.int64)
+    indptr, indices, weights = matrix.indptr, matrix.indices, None
+    # DGL sums unweighted messages about ten times faster, so small counts become repeated edges.
+    if counts.sum() <= 10 * len(counts):
+        indptr, indices = np.concatenate([[0], np.cumsum(counts)])[indptr], np.repeat(indices, counts)
+    else:
+        weights = torch.tensor(counts[:, None], dtype=dtype, device=device)
+    arrays = tuple(torch.tensor(array, dtype=torch.int32) for array in (indptr, indices, indices[:0]))
+    dgl = import_dgl()
+    block = dgl.create_block(("csc", arrays), num_src_nodes=matrix.shape[1], num_dst_nodes=matrix.shape[0]).to(device)
+    # The kernel under `dgl.ops.gspmm`, whose wrappers cost as much as a small product does.
+    kernel, message = dgl._sparse_ops._gspmm, "copy_lhs" if weights is None else "mul"
+    return (
+        lambda states: kernel(block._graph, message, "sum", states, weights)[0],
+        lambda gradient: kernel(block._graph.reverse(), message, "sum", gradient, weights)[0],
+    )
+
+
+def _torch_products(matrix: sparse.csr_array, device: torch.device, dtype: torch.dtype) -> tuple[Product, Product]:
+    return _torch_csr(matrix, device, dtype).matmul, _torch_csr(matrix.T.tocsr(), device, dtype).matmul
 
 
 def _torch_csr(matrix: sparse.csr_array, device: torch.device, dtype: torch.dtype) -> torch.Tensor:
@@ -102,13 +107,13 @@ def _torch_csr(matrix: sparse.csr_array, device: torch.device, dtype: torch.dtyp
 
 
 class _SparseProduct(torch.autograd.Function):
-    """Keeps the transpose, which torch's own backward pass would build at every step."""
+    """Takes the product with the transpose too, which torch's own backward pass would build at every step."""
 
     @staticmethod
-    def forward(context: Any, states: torch.Tensor, matrix: torch.Tensor, transpose: torch.Tensor) -> torch.Tensor:
-        context.transpose = transpose
-        return matrix @ states
+    def forward(context: Any, states: torch.Tensor, product: Product, transposed: Product) -> torch.Tensor:
+        context.transposed = transposed
+        return product(states)
 
     @staticmethod
     def backward(context: Any, gradient: torch.Tensor) -> tuple[torch.Tensor, None, None]:
-        return context.transpose @ gradient.contiguous(), None, None
+        return context.transposed(gradient.contiguous()), None, None
