@@ -3,6 +3,7 @@
 import json
 from collections import defaultdict
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -17,7 +18,7 @@ from gcbm_toolkit.core.graphs import GraphSet
 from gcbm_toolkit.data.splits import Fold
 from gcbm_toolkit.experiments.fits import Request, Tables, run_fits
 from gcbm_toolkit.experiments.jobs import Runner
-from gcbm_toolkit.explain.audit import METRICS, Metrics, measure
+from gcbm_toolkit.explain.audit import METRICS, Metrics, classification, measure
 from gcbm_toolkit.model.fit import check_fit, make_plan
 from gcbm_toolkit.model.fitted import TaskModel
 from gcbm_toolkit.model.labelling import ConceptLabels
@@ -52,7 +53,8 @@ def evaluate(model: TaskModel, request: Request, graphs: GraphSet, labels: Conce
     else:
         scores = model.scorer.predict(graphs[rows], device)
     values = {
-        "metrics": measure(model, scores, true_scores, request.task.y[rows]),
+        # The classes are judged later, which spares each worker the import of scikit-learn.
+        "audit": measure(model, scores, true_scores, None),
         "threshold": model.threshold,
         "concepts": [concept.to_json() for concept in labels.concepts] if labels else [],
         **model.facts,
@@ -104,10 +106,23 @@ class CrossValidation:
     def _of(self, task: Task) -> list[tuple[Request, Bundle]]:
         return [pair for pair in zip(self.requests, self.results, strict=True) if pair[0].task is task]
 
+    @cached_property
+    def _metrics(self) -> dict[Request, Metrics]:
+        return {
+            request: result.values["audit"]
+            | classification(
+                result.arrays["probabilities"],
+                result.arrays["decisions"],
+                request.task.y[request.test],
+                request.task.positive,
+            )
+            for request, result in zip(self.requests, self.results, strict=True)
+        }
+
     def fold_metrics(self) -> list[Metrics]:
         """Per fold, averaged over the tasks."""
         by_fold = zip(
-            *([result.values["metrics"] for _, result in self._of(task)] for task in self.dataset.tasks), strict=True
+            *([self._metrics[request] for request, _ in self._of(task)] for task in self.dataset.tasks), strict=True
         )
         return [{name: both["mean"] for name, both in summarise_metrics(list(tasks)).items()} for tasks in by_fold]
 
@@ -115,11 +130,11 @@ class CrossValidation:
         """The JSON of `run`. `summary` is what `inspect` says about the data."""
         tasks = {
             task.name: {
-                "metrics": summarise_metrics([result.values["metrics"] for _, result in self._of(task)]),
+                "metrics": summarise_metrics([self._metrics[request] for request, _ in self._of(task)]),
                 "folds": [
                     {
                         "test_graphs": len(request.test),
-                        **result.values["metrics"],
+                        **self._metrics[request],
                         **{
                             k: result.values[k] for k in ("threshold", "epochs_run", "best_epoch") if k in result.values
                         },

@@ -1,5 +1,7 @@
 """Self-contained jobs, each with one atomic result, run here or on a Dask cluster."""
 
+import atexit
+import gc
 import inspect
 import sys
 import tempfile
@@ -104,7 +106,7 @@ class Runner:
         workers = self.workers if len(jobs) > 1 else 1
         # joblib replaces a worker whose memory has grown, which loses nothing, and warns of it.
         warnings.filterwarnings("ignore", "A worker stopped while some jobs")
-        yield from Parallel(workers, return_as="generator_unordered", batch_size=1)(calls)
+        yield from Parallel(workers, return_as="generator_unordered", batch_size=1, initializer=_start_worker)(calls)
 
     def _on_cluster(self, jobs: list[Job]) -> Iterator[tuple[str, Bundle | Exception]]:
         import cloudpickle
@@ -130,6 +132,12 @@ class Runner:
             ]
         for future in as_completed(futures, loop=client.loop):
             yield future.result()
+
+
+def _start_worker() -> None:
+    """Spare a worker of our own the search for cycles among torch's million objects, on import and on exit."""
+    gc.set_threshold(50_000)
+    atexit.register(gc.freeze)
 
 
 def _work_packed(packed: bytes, *shared: Any) -> tuple[str, Bundle | Exception]:

@@ -18,8 +18,8 @@ def measure(
     """Every metric of METRICS; None where the data or the model doesn't define it."""
     metrics: Metrics = dict.fromkeys(METRICS)
     decisions = model.decide(scores)
-    if classes is not None and len(classes):
-        metrics.update(_classification(model.probabilities(scores), decisions, classes, model.positive))
+    if classes is not None:
+        metrics.update(classification(model.probabilities(scores), decisions, classes, model.positive))
     if true_scores is not None and len(scores):
         metrics["agreement"] = float((decisions == model.decide(true_scores)).mean())
         metrics["concept_r2"] = concept_r2(scores, true_scores)
@@ -34,10 +34,11 @@ def concept_r2(scores: np.ndarray, true_scores: np.ndarray) -> float | None:
     return float(1 - error / spread) if spread > 1e-12 else 1.0 if error < 1e-9 else None
 
 
-def _classification(probabilities: np.ndarray, decisions: np.ndarray, classes: np.ndarray, positive: int) -> Metrics:
+def classification(probabilities: np.ndarray, decisions: np.ndarray, classes: np.ndarray, positive: int) -> Metrics:
     from sklearn import metrics
 
-    present = np.unique(classes)
+    if not len(present := np.unique(classes)):
+        return {}
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")  # A fold may lack a class; the splitter has said so.
         found: Metrics = {
