@@ -60,7 +60,7 @@ def _difference(documents: list[Any], references: list[Any]) -> str:
 
 def _table1(names: list[str], epochs: int | None = None, first: int | None = None) -> dict[str, list[Any]]:
     results = {}
-    for protocol, presets in (("leak-free", [*NETWORKS, "rule", "forest", "wl-svm"]), ("optimistic", NETWORKS[:3])):
+    for protocol, presets in (("leak-free", [*NETWORKS, "rule", "forest", "wl-svm"]), ("optimistic", NETWORKS[:2])):
         for preset in presets:
             cut = epochs or (protocol == "optimistic" and OPTIMISTIC_EPOCHS)
             settings = {"epochs": cut} if cut and preset in NETWORKS else {}
@@ -90,13 +90,14 @@ def large(names: list[str]) -> None:
 def errica(names: list[str]) -> None:
     def cell(name: str, preset: str) -> str:
         split = f"{name}{'' if name in ('PROTEINS', 'NCI1') else '_degree'}_splits.json.gz"
-        if name != "COLLAB" or preset == "rule":
+        if name not in ("NCI1", "COLLAB") or preset == "rule":
             return percent(mean(run(name, {"preset": preset}, split=split)))
-        document = run(name, {"preset": preset, "epochs": LARGE_EPOCHS}, split=split, first=LARGE_FOLDS)
-        return f"{percent(mean(document))} ({LARGE_FOLDS} folds, {LARGE_EPOCHS} epochs)"
+        cut = {"epochs": LARGE_EPOCHS} if name == "COLLAB" else {}
+        document = run(name, {"preset": preset, **cut}, split=split, first=LARGE_FOLDS)
+        return f"{percent(mean(document))} ({LARGE_FOLDS} folds{f', {LARGE_EPOCHS} epochs' if cut else ''})"
 
     names = names or list(ERRICA)
-    rows = [[preset, *(cell(name, preset) for name in names)] for preset in ("rule", "gcbm-e", "gcbm")]
+    rows = [[preset, *(cell(name, preset) for name in names)] for preset in ("rule", "gcbm-e")]
     rows.append(["GIN, published", *(str(ERRICA[name]) for name in names)])
     show("Errica et al.'s folds: accuracy, %", ["", *names], rows)
 

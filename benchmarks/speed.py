@@ -238,7 +238,7 @@ def _seconds_in_products(function: Callable[[], object]) -> float:
 
     with torch.profiler.profile() as profile:
         function()
-    kinds = ("aten::mm", "aten::addmm", "GSpMM")
+    kinds = ("aten::mm", "aten::addmm", "_SparseProduct", "_SparseProductBackward")
     return sum(event.self_cpu_time_total for event in profile.key_averages() if event.key in kinds) / 1e6
 
 
