@@ -72,6 +72,13 @@ def test_true_and_given_scores_are_saved_with_the_model(preset, fitted, cli, ass
     assert load_model("n.gcbm").edits_[0]["changes"] == report["changes"] and not load_model("m.gcbm").edits_
 
 
+@pytest.mark.parametrize(("edit", "harmful"), [("--weight=c1=-50", True), ("--true-scores=c1", False)])
+def test_a_harmful_edit_is_warned_of(edit, harmful, fitted, cli, assay):
+    fitted("rule").save("m.gcbm")
+    result = cli("intervene", "m.gcbm", edit, "--dataset", assay, "--out", "n.gcbm")
+    assert ("more errors than it corrects" in result.stderr) == harmful
+
+
 def test_setting_weights_and_what_if(fitted):
     model = fitted("rule")
     edited = model.intervene(weights={"c1": -9.0, "c2:safe": 0.5})

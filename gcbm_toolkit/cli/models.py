@@ -241,6 +241,8 @@ def intervene(model_path: Path, out: Path, force: bool, **flags: Any) -> Result:
             "On {graphs} graphs that the edit was not fitted on: {corrections} corrections, {new_errors} new errors; "
             "accuracy {accuracy_before:.3f} → {accuracy_after:.3f}.".format(**report)
         )
+        if report["new_errors"] > report["corrections"]:
+            log.warning("The edit makes more errors than it corrects.")
         if report["seen_in_training"]:
             log.warning(
                 f"{report['seen_in_training']} of those were training graphs. New ones would be a fairer check."
