@@ -171,6 +171,15 @@ def test_torch_and_dgl_are_not_imported_where_they_are_not_needed(command):
     assert subprocess.run([sys.executable, "-c", script], capture_output=True).returncode == 0
 
 
+def test_training_a_network_does_not_import_torchs_compiler():
+    script = (
+        "import sys; from gcbm_toolkit import GCBMClassifier; "
+        "GCBMClassifier('gcbm', epochs=1).fit(['CCO', 'CCCO', 'OCCO', 'CCN', 'CCCN', 'NCCN'], [0, 0, 0, 1, 1, 1]); "
+        "sys.exit('torch._dynamo' in sys.modules)"
+    )
+    assert subprocess.run([sys.executable, "-c", script], capture_output=True).returncode == 0
+
+
 def test_every_public_name_resolves():
     released = {
         "GCBMClassifier",
