@@ -32,10 +32,10 @@ VARIANTS: dict[str, tuple[dict[str, Any], list[float]]] = {
     "--embedder sentence-transformer": ({"embedder": "sentence-transformer"}, []),
     "--extractor motif": ({"extractors": ["motif"]}, []),
 }
-SWEEPS = {"train.lambda_c": [0.0015, 0.015, 0.15], "height": [1, 2, 4], "train.lambda_r": [0.0001, 0.001]}
+SWEEPS = {"train.lambda_c": [0.0015, 0.015, 0.15], "height": [1, 2, 4], "train.lambda_r": [0.0001, 0.001, 0.01]}
 ERRICA = {"PROTEINS": 73.3, "NCI1": 80.0, "IMDB-BINARY": 71.2, "IMDB-MULTI": 48.5, "COLLAB": 75.6}
 # Cuts that make the tables affordable on two cores. Each is printed with its figures.
-LARGE_FOLDS, LARGE_EPOCHS, LARGE_FAITHFUL_EPOCHS, HIV_EPOCHS, OPTIMISTIC_EPOCHS = 2, 20, 4, 10, 100
+LARGE_FOLDS, LARGE_EPOCHS, HIV_EPOCHS, OPTIMISTIC_EPOCHS = 2, 20, 10, 100
 
 
 def _with_agreement(documents: Any) -> str:
@@ -58,12 +58,12 @@ def _difference(documents: list[Any], references: list[Any]) -> str:
     return f"{100 * np.mean(pairs):+.1f} ± {100 * interval:.1f}"
 
 
-def _table1(names: list[str], epochs: dict[str, int], first: int | None = None) -> dict[str, list[Any]]:
+def _table1(names: list[str], epochs: int | None = None, first: int | None = None) -> dict[str, list[Any]]:
     results = {}
-    for protocol, presets in (("leak-free", [*NETWORKS, "rule", "forest", "wl-svm"]), ("optimistic", NETWORKS[:2])):
+    for protocol, presets in (("leak-free", [*NETWORKS, "rule", "forest", "wl-svm"]), ("optimistic", NETWORKS[:3])):
         for preset in presets:
-            cut = epochs.get(preset) or (protocol == "optimistic" and OPTIMISTIC_EPOCHS)
-            settings = {"epochs": cut} if cut else {}
+            cut = epochs or (protocol == "optimistic" and OPTIMISTIC_EPOCHS)
+            settings = {"epochs": cut} if cut and preset in NETWORKS else {}
             label = f"{preset}, {protocol}" + (f", {cut} epochs" if settings else "")
             results[label] = [run(name, {"preset": preset, **settings}, protocol, first=first) for name in names]
     rows = [[label, *map(_with_agreement, [*documents, documents])] for label, documents in results.items()]
@@ -76,12 +76,12 @@ def _table1(names: list[str], epochs: dict[str, int], first: int | None = None) 
 
 
 def table1(names: list[str]) -> None:
-    results = _table1(names or EIGHT, {})
+    results = _table1(names or EIGHT)
     print("\ngcbm-e less gnn, leak-free:", _difference(results["gcbm-e, leak-free"], results["gnn, leak-free"]))
 
 
 def large(names: list[str]) -> None:
-    _table1(names or LARGE, dict.fromkeys(NETWORKS, LARGE_EPOCHS) | {"faithful": LARGE_FAITHFUL_EPOCHS}, LARGE_FOLDS)
+    _table1(names or LARGE, LARGE_EPOCHS, LARGE_FOLDS)
 
 
 def errica(names: list[str]) -> None:

@@ -1,4 +1,4 @@
-"""From an assay table to a report to a corrected model. Usage: python assay_to_report.py FOLDER"""
+"""From an assay table to a report to a corrected model. Usage: python assay_to_report.py [FOLDER]"""
 
 import sys
 from pathlib import Path
@@ -36,4 +36,4 @@ def main(folder: Path) -> None:
 
 
 if __name__ == "__main__":
-    main(Path(sys.argv[1]))
+    main(Path(sys.argv[1] if sys.argv[1:] else "assay_example"))
