@@ -81,12 +81,25 @@ def _dgl_products(matrix: sparse.csr_array, device: torch.device, dtype: torch.d
     arrays = tuple(torch.tensor(array, dtype=torch.int32) for array in (indptr, indices, indices[:0]))
     dgl = import_dgl()
     block = dgl.create_block(("csc", arrays), num_src_nodes=matrix.shape[1], num_dst_nodes=matrix.shape[0]).to(device)
-    # The kernel under `dgl.ops.gspmm`, whose wrappers cost as much as a small product does.
-    kernel, message = dgl._sparse_ops._gspmm, "copy_lhs" if weights is None else "mul"
     return (
-        lambda states: kernel(block._graph, message, "sum", states, weights)[0],
-        lambda gradient: kernel(block._graph.reverse(), message, "sum", gradient, weights)[0],
+        _dgl_sum(block._graph, weights, matrix.shape[0]),
+        _dgl_sum(block._graph.reverse(), weights, matrix.shape[1]),
     )
+
+
+def _dgl_sum(graph: Any, weights: torch.Tensor | None, rows: int) -> Product:
+    """The kernel under `dgl.ops.gspmm`, whose wrappers cost more than a small product does."""
+    ops, has_edges = import_dgl()._sparse_ops, graph.num_edges(0) > 0
+    message, on_edges, nothing = "copy_lhs" if weights is None else "mul", ops.to_dgl_nd(weights), ops.to_dgl_nd(None)
+
+    def product(states: torch.Tensor) -> torch.Tensor:
+        sums = states.new_zeros((rows, *states.shape[1:]))
+        if has_edges:
+            arrays = (ops.to_dgl_nd(states), on_edges, ops.to_dgl_nd_for_write(sums))
+            ops._CAPI_DGLKernelSpMM(graph, message, "sum", *arrays, nothing, nothing)
+        return sums
+
+    return product
 
 
 def _torch_products(matrix: sparse.csr_array, device: torch.device, dtype: torch.dtype) -> tuple[Product, Product]:

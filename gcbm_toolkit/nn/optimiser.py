@@ -23,13 +23,14 @@ class Adam:
     def step(self, loss: torch.Tensor, lr: float) -> None:
         loss.backward()
         gradient_of = {parameter: parameter.grad for parameter in self.states if parameter.grad is not None}
-        used = list(gradient_of)
+        used, gradients = list(gradient_of), list(gradient_of.values())
         means, squares, steps = map(list, zip(*(self.states[parameter] for parameter in used), strict=True))
         with torch.no_grad():
-            torch.nn.utils.clip_grad_norm_(used, self.clip, foreach=True)
+            norm = torch.linalg.vector_norm(torch.stack(torch._foreach_norm(gradients)))
+            torch._foreach_mul_(gradients, (self.clip / (norm + 1e-6)).clamp_(max=1))
             adam(
                 used,
-                list(gradient_of.values()),
+                gradients,
                 means,
                 squares,
                 [],
