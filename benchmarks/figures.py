@@ -14,7 +14,10 @@ from gcbm_toolkit.core.dataset import Dataset
 from gcbm_toolkit.data.splits import make_folds
 from gcbm_toolkit.report.page import write_figures
 
-PUBLISHED = {"gcbm": "85.7 to 87.3", "gcbm-e": "86.1 to 87.0"}
+PUBLISHED = {
+    "gcbm": {"true scores": "85.7 to 87.3"},
+    "gcbm-e": {"Eq. 47, one concept": "86.1 to 86.8", "Eq. 47, two concepts": "86.1 to 87.0"},
+}
 
 
 def figure3() -> None:
@@ -76,8 +79,7 @@ def table5() -> list[list[str]]:
             before, after = (
                 100 * np.mean([report[key] for report in each]) for key in ("accuracy_before", "accuracy_after")
             )
-            matches = (preset, name) in (("gcbm", "true scores"), ("gcbm-e", "Eq. 47, two concepts"))
-            rows.append([preset, name, *totals, f"{before:.1f} to {after:.1f}", published if matches else ""])
+            rows.append([preset, name, *totals, f"{before:.1f} to {after:.1f}", published.get(name, "")])
     return rows
 
 
