@@ -13,6 +13,7 @@ import numpy as np
 import torch
 from scipy import sparse
 
+from gcbm_toolkit.core.arrays import offsets_of
 from gcbm_toolkit.errors import ConfigError
 
 Product = Callable[[torch.Tensor], torch.Tensor]
@@ -61,55 +62,62 @@ def choose_engine(name: str, device: torch.device) -> str:
 
 
 class Operator:
-    """A constant sparse matrix of counts, applied to states: each row sums the states that it lists."""
+    """A constant sparse matrix of counts, applied to states: each row sums the states that it lists.
+
+    A row may list a column many times, and in any order.
+    """
 
     def __init__(self, matrix: sparse.csr_array, engine: str, device: torch.device, dtype: torch.dtype) -> None:
-        self._products = (_torch_products if engine == "torch" else _dgl_products)(matrix, device, dtype)
+        if engine == "torch":
+            self.product, self.transposed = _torch_products(matrix, device, dtype)
+        else:
+            self.product, self.transposed = _dgl_products(matrix, device)
 
     def __call__(self, states: torch.Tensor) -> torch.Tensor:
-        return _SparseProduct.apply(states, *self._products)
+        if not torch.is_grad_enabled():
+            return self.product(states)
+        return _SparseProduct.apply(states, self.product, self.transposed)
 
 
-def _dgl_products(matrix: sparse.csr_array, device: torch.device, dtype: torch.dtype) -> tuple[Product, Product]:
-    counts = matrix.data.astype(np.int64)
-    indptr, indices, weights = matrix.indptr, matrix.indices, None
-    # DGL sums unweighted messages about ten times faster, so small counts become repeated edges.
-    if counts.sum() <= 10 * len(counts):
-        indptr, indices = np.concatenate([[0], np.cumsum(counts)])[indptr], np.repeat(indices, counts)
-    else:
-        weights = torch.tensor(counts[:, None], dtype=dtype, device=device)
-    arrays = tuple(torch.tensor(array, dtype=torch.int32) for array in (indptr, indices, indices[:0]))
-    dgl = import_dgl()
-    block = dgl.create_block(("csc", arrays), num_src_nodes=matrix.shape[1], num_dst_nodes=matrix.shape[0]).to(device)
-    return (
-        _dgl_sum(block._graph, weights, matrix.shape[0]),
-        _dgl_sum(block._graph.reverse(), weights, matrix.shape[1]),
-    )
+def _dgl_products(matrix: sparse.csr_array, device: torch.device) -> tuple[Product, Product]:
+    indptr, indices = matrix.indptr, matrix.indices
+    # DGL sums unweighted messages over ten times faster, so counts become repeated edges.
+    if (matrix.data != 1).any():
+        counts = matrix.data.astype(np.int64)
+        indptr, indices = offsets_of(counts)[indptr], np.repeat(indices, counts)
+    # DGL takes an empty list of edge ids, but reads from it when degrees are high for the processor's cache.
+    edge_ids = torch.arange(len(indices), dtype=torch.int32)
+    arrays = (torch.tensor(indptr, dtype=torch.int32), torch.tensor(indices, dtype=torch.int32), edge_ids)
+    dgl, (rows, columns) = import_dgl(), matrix.shape
+    graph = dgl.create_block(("csc", arrays), num_src_nodes=columns, num_dst_nodes=rows).to(device)._graph
+    return _dgl_sum(dgl._sparse_ops, graph, rows), _dgl_sum(dgl._sparse_ops, graph.reverse(), columns)
 
 
-def _dgl_sum(graph: Any, weights: torch.Tensor | None, rows: int) -> Product:
+def _dgl_sum(ops: Any, graph: Any, rows: int) -> Product:
     """The kernel under `dgl.ops.gspmm`, whose wrappers cost more than a small product does."""
-    ops, has_edges = import_dgl()._sparse_ops, graph.num_edges(0) > 0
-    message, on_edges, nothing = "copy_lhs" if weights is None else "mul", ops.to_dgl_nd(weights), ops.to_dgl_nd(None)
+    has_edges, nothing = graph.num_edges(0) > 0, ops.to_dgl_nd(None)
 
     def product(states: torch.Tensor) -> torch.Tensor:
         sums = states.new_zeros((rows, *states.shape[1:]))
         if has_edges:
-            arrays = (ops.to_dgl_nd(states), on_edges, ops.to_dgl_nd_for_write(sums))
-            ops._CAPI_DGLKernelSpMM(graph, message, "sum", *arrays, nothing, nothing)
+            arrays = (ops.to_dgl_nd(states), nothing, ops.to_dgl_nd_for_write(sums))
+            ops._CAPI_DGLKernelSpMM(graph, "copy_lhs", "sum", *arrays, nothing, nothing)
         return sums
 
     return product
 
 
 def _torch_products(matrix: sparse.csr_array, device: torch.device, dtype: torch.dtype) -> tuple[Product, Product]:
-    return _torch_csr(matrix, device, dtype).matmul, _torch_csr(matrix.T.tocsr(), device, dtype).matmul
+    # torch wants each row's columns sorted and distinct.
+    transposed = matrix.T.tocsr()
+    transposed.sum_duplicates()
+    return _torch_sum(transposed.T.tocsr(), device, dtype), _torch_sum(transposed, device, dtype)
 
 
-def _torch_csr(matrix: sparse.csr_array, device: torch.device, dtype: torch.dtype) -> torch.Tensor:
+def _torch_sum(matrix: sparse.csr_array, device: torch.device, dtype: torch.dtype) -> Product:
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")  # torch calls its CSR support beta.
-        return torch.sparse_csr_tensor(
+        counts = torch.sparse_csr_tensor(
             torch.tensor(matrix.indptr, dtype=torch.int32),
             torch.tensor(matrix.indices, dtype=torch.int32),
             torch.tensor(matrix.data, dtype=dtype),
@@ -117,6 +125,7 @@ def _torch_csr(matrix: sparse.csr_array, device: torch.device, dtype: torch.dtyp
             device=device,
             check_invariants=False,
         )
+    return lambda states: (counts @ states.reshape(len(states), -1)).view(len(counts), *states.shape[1:])
 
 
 class _SparseProduct(torch.autograd.Function):
