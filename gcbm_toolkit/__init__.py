@@ -28,6 +28,7 @@ _HOMES = {
     "StaticEmbedder": "concepts.embedders",
     "Backbone": "nn.backbone",
     "Hop": "nn.batch",
+    "Dense": "nn.backbone",
     "RowNorm": "nn.backbone",
     "import_dgl": "nn.engine",
 }

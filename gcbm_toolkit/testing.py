@@ -59,6 +59,8 @@ def check(kind: str, name: str, sample: str | Path | None = None, **options: Any
         _check_occurrences(model, graphs)
     if kind == "backbone" and getattr(registry.backbones.get(name), "foldable", False):
         _check_folding(resolve(settings), graphs)
+    if kind == "backbone" and getattr(registry.backbones.get(name), "stackable", False):
+        _check_stacking(resolve(settings), graphs)
 
 
 def _require(condition: Any, breach: str) -> None:
@@ -92,9 +94,8 @@ def _check_folding(config: Any, graphs: GraphSet) -> None:
     import torch
 
     from gcbm_toolkit.nn.backbone import Encoder
-    from gcbm_toolkit.nn.batch import Batch
+    from gcbm_toolkit.nn.batch import Batch, placement_for
     from gcbm_toolkit.nn.inputs import NodeInputs
-    from gcbm_toolkit.nn.training import placement_for
 
     backbone, inputs = config.build("backbone", config.backbone), NodeInputs.fit(graphs, rich=False)
     encoder = Encoder(backbone, len(inputs.vocabulary), config.network.width, 2).double()
@@ -105,6 +106,29 @@ def _check_folding(config: Any, graphs: GraphSet) -> None:
         gradient = torch.autograd.grad(pooled.square().sum(), encoder.embedding)[0]
         results.append(torch.cat([pooled.flatten(), gradient.flatten()]).detach().numpy())
     _same(results[0], results[1], "Folding: the backbone says that it is foldable, but folding changes its results")
+
+
+def _check_stacking(config: Any, graphs: GraphSet) -> None:
+    import torch
+
+    from gcbm_toolkit.nn.batch import placement_for
+    from gcbm_toolkit.nn.inputs import NodeInputs
+    from gcbm_toolkit.nn.kinds import new_network
+    from gcbm_toolkit.nn.stack import StackedBatch, stacked_network
+
+    breach = "Stacking: the backbone says that it is stackable, but"
+    config, parts = config.changed({"model": "gnn", "network.dropout": 0}), [graphs[::2], graphs[1:]]
+    networks = [new_network(config, NodeInputs.fit(part, False).vocabulary, [], 2).double() for part in parts]
+    placement = placement_for(config, "cpu", torch.float64)
+    batches = [network.batch(part, placement) for network, part in zip(networks, parts, strict=True)]
+    with torch.no_grad():
+        try:
+            stack: Any = stacked_network(networks)
+            together = stack.outputs(StackedBatch(batches))
+        except (RuntimeError, AttributeError, ValueError) as error:
+            raise AssertionError(f"{breach} it fails in a stack: {error}") from error
+        for outputs, network, batch in zip(together, networks, batches, strict=True):
+            _same(outputs[: batch.size].numpy(), network.outputs(batch).numpy(), f"{breach} its results change")
 
 
 def _check_reader(name: str, sample: str | Path | None, options: dict[str, Any]) -> None:

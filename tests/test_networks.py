@@ -8,18 +8,22 @@ from conftest import LABELS, SMILES, random_graphs
 from scipy import sparse
 
 from gcbm_toolkit import GCBMClassifier, GCBMError, RowNorm, as_graphs, import_dgl, registry
-from gcbm_toolkit.core.config import TrainConfig
+from gcbm_toolkit.core.config import TrainConfig, resolve
 from gcbm_toolkit.nn.augment import thinned
 from gcbm_toolkit.nn.backbone import Encoder
 from gcbm_toolkit.nn.batch import Batch, Placement
 from gcbm_toolkit.nn.engine import Operator, dgl_fault
+from gcbm_toolkit.nn.gin import GINLayer
 from gcbm_toolkit.nn.inputs import NodeInputs
+from gcbm_toolkit.nn.network import Examples
 from gcbm_toolkit.nn.optimiser import Adam, OneCycle, Plateau
+from gcbm_toolkit.nn.pooled_heads import Readout
+from gcbm_toolkit.nn.training import Problem, train
 
 CPU = torch.device("cpu")
 needs_dgl = pytest.mark.skipif(bool(dgl_fault(CPU)), reason="DGL is not installed")
 needs_cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no CUDA device")
-# The cliques make counts large enough for weighted edges.
+# In a clique, many neighbours share one row.
 GRAPHS = random_graphs(0, 20, labels="ab") + random_graphs(1, 6, labels="a", density=1, most=40)
 
 
@@ -87,12 +91,66 @@ def test_gcn_layer_equals_dgl_graph_conv_with_self_loops():
     assert torch.allclose(layer(hop, states), layer.norm(hop, layer.linear(stock)).relu(), atol=1e-5)
 
 
+@pytest.mark.parametrize("fold", ["never", "always"])
+def test_the_fused_gin_layer_has_the_outputs_and_gradients_of_the_plain_one(fold, monkeypatch):
+    fused = outputs_and_gradients("gin", "torch", fold)
+    monkeypatch.delattr(GINLayer, "fused_with_residual")
+    assert fused == pytest.approx(outputs_and_gradients("gin", "torch", fold), rel=1e-9, abs=1e-9)
+
+
 def test_row_norm_equals_batch_norm():
     hop = batch_of(GRAPHS, "torch", "never").hops[0]
     states = torch.rand(hop.n_rows, 4, dtype=torch.float64, requires_grad=True)
     ours, theirs = RowNorm(4).double()(hop, states), torch.nn.BatchNorm1d(4).double()(states)
     assert torch.allclose(ours, theirs)
     assert torch.allclose(*(torch.autograd.grad(output.sin().sum(), states)[0] for output in (ours, theirs)))
+
+
+def test_row_norm_has_the_numerical_gradient_on_folded_rows():
+    hop, norm = batch_of(GRAPHS[:3], "torch", "always").hops[0], RowNorm(2).double()
+    inputs = [torch.rand(shape, dtype=torch.float64, requires_grad=True) for shape in [(hop.n_rows, 2), 2, 2]]
+
+    def normalised(states, weight, bias):
+        return torch.func.functional_call(norm, {"weight": weight, "bias": bias}, (hop, states))
+
+    assert len(hop.shares.unique()) > 1 and torch.autograd.gradcheck(normalised, inputs)
+
+
+def test_a_feature_that_never_varied_is_not_blown_up():
+    hop, norm = batch_of(GRAPHS, "torch", "never").hops[0], RowNorm(1).double()
+    norm.momentum = 1
+    norm(hop, torch.full((hop.n_rows, 1), 3.0, dtype=torch.float64))
+    assert norm.eval()(hop, torch.tensor([[3.25]])).item() == pytest.approx(0.25)
+
+
+def test_a_one_batch_fit_is_judged_by_that_batchs_statistics():
+    graphs, classes = as_graphs(SMILES), np.repeat([1, 0], 30)
+    examples = Examples(graphs, classes, np.ones(60), np.empty((60, 0)))
+    config = resolve({"preset": "gnn", "epochs": 2, "train.lr": 1e-9, "network.dropout": 0})
+    network = train(config, [Problem([], 2, examples, None)], "cpu")[0].network
+    batch = network.batch(graphs, Placement("torch", CPU))
+    assert torch.allclose(network.outputs(batch), network.train().outputs(batch), atol=1e-4)
+
+
+def test_dropout_drops_its_share_and_other_features_at_each_step():
+    torch.manual_seed(0)
+    readout, batch = Readout(resolve({"height": 3})).double(), batch_of(GRAPHS, "torch", "never")
+    states = [torch.randn(hop.n_rows, 64, dtype=torch.float64) for hop in batch.hops]
+    whole = readout.norm(batch, batch.pool_layers(states))
+    factors = torch.stack([readout(batch, states) / whole for _ in range(200)]).round(decimals=6)
+    assert factors.unique().tolist() == [0, 1.25]
+    dropped = (factors == 0).double()
+    assert dropped.mean().item() == pytest.approx(0.2, abs=0.01) and dropped.mean(0).std() < 0.035
+    assert (dropped[1:] * dropped[:-1]).mean().item() == pytest.approx(0.2**2, abs=0.005)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_folded_row_is_a_networkx_colour(seed):
+    graphs = random_graphs(seed, 6, labels="ab", most=7)
+    hashes = nx.weisfeiler_lehman_subgraph_hashes(nx.disjoint_union_all(graphs), node_attr="label", iterations=3)
+    for layer, hop in enumerate(batch_of(graphs, "torch", "always").hops):
+        colours = [hashes[node][layer] for node in range(len(hashes))]
+        assert hop.n_rows == len(set(colours)) == len(set(zip(colours, hop.row_of_node, strict=True)))
 
 
 def test_folding_happens_only_where_it_pays():
@@ -186,7 +244,7 @@ def test_divergence_is_named():
 
 @pytest.mark.parametrize("engine", [pytest.param("dgl", marks=needs_dgl), "torch"])
 @pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=needs_cuda)])
-@pytest.mark.parametrize("most", [1, 4, 500], ids=["no edges", "repeated edges", "weighted edges"])
+@pytest.mark.parametrize("most", [1, 4, 500], ids=["no edges", "small counts", "large counts"])
 def test_an_operator_and_its_gradient_equal_the_dense_product(engine, device, most):
     if engine == "dgl" and (fault := dgl_fault(torch.device(device))):
         pytest.skip(fault)
@@ -201,14 +259,32 @@ def test_an_operator_and_its_gradient_equal_the_dense_product(engine, device, mo
     assert inputs.grad.cpu().numpy() == pytest.approx(counts.T @ gradient)
 
 
+@pytest.mark.parametrize("engine", [pytest.param("dgl", marks=needs_dgl), "torch"])
+@pytest.mark.parametrize("width", [30_000, 1], ids=["DGL cuts it into blocks", "one colour"])
+def test_an_operator_takes_high_degrees_and_repeated_columns_in_any_order(engine, width):
+    random = np.random.default_rng(0)
+    columns, states = random.integers(0, width, (40, 6000)), random.integers(-9, 9, (width, 2, 32)).astype(np.float32)
+    matrix = sparse.csr_array((np.ones(columns.size), columns.ravel(), np.arange(41) * 6000), (40, width))
+    operator = Operator(matrix, engine, CPU, torch.float32)
+    assert np.array_equal(operator(torch.tensor(states)), states[columns].sum(axis=1))
+    assert np.array_equal(operator.transposed(torch.ones(40, 64))[:, 5], np.bincount(columns.ravel(), minlength=width))
+
+
+def test_graphs_with_thousands_of_nodes_train():
+    graphs = [make(size) for make in (nx.cycle_graph, nx.star_graph) for size in range(3000, 3006)]
+    for fold in ("always", "never"):
+        model = GCBMClassifier("gnn", height=2, epochs=10, settings={"network.fold": fold})
+        assert model.fit(graphs, [0] * 6 + [1] * 6).score(graphs, [0] * 6 + [1] * 6) == 1
+
+
 def test_adam_takes_the_steps_of_torchs_own():
     torch.manual_seed(0)
     ours = torch.nn.Linear(5, 3)
-    ours.unused = torch.nn.Parameter(torch.ones(2))
+    ours.frozen = torch.nn.Parameter(torch.ones(2), requires_grad=False)
     theirs, inputs = copy.deepcopy(ours), torch.randn(20, 5)
     optimiser, reference = Adam(ours.parameters(), 0.1, 0.5), torch.optim.Adam(theirs.parameters(), weight_decay=0.1)
     for lr in (0.1, 0.1, 0.03, 0.01):
-        optimiser.step(ours(inputs).square().sum(), lr)
+        optimiser.step(ours(inputs).square().sum(), [lr])
         reference.zero_grad()
         theirs(inputs).square().sum().backward()
         torch.nn.utils.clip_grad_norm_(theirs.parameters(), 0.5)

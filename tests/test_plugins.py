@@ -71,6 +71,17 @@ class StockNorm(gcbm.Backbone):
         return Layer(width)
 
 
+class StockLinear(gcbm.Backbone):
+    foldable = stackable = True
+
+    def layer(self, width):
+        class Layer(torch.nn.Linear):
+            def forward(self, hop, states):
+                return super().forward(hop.aggregate(states))
+
+        return Layer(width, width)
+
+
 @pytest.mark.parametrize(
     ("kind", "component", "breach"),
     [
@@ -79,6 +90,7 @@ class StockNorm(gcbm.Backbone):
         ("embedder", Centred, "Batch independence"),
         ("embedder", Dividing, "edgeless graphs"),
         ("backbone", StockNorm, "Folding"),
+        ("backbone", StockLinear, "Stacking"),
     ],
 )
 def test_the_checks_catch_breaches(kind, component, breach):

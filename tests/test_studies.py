@@ -26,12 +26,12 @@ from gcbm_toolkit.report.comparison import latex_table, markdown_table
 @pytest.fixture
 def calls(monkeypatch):
     """Counts labellings and fits, and interrupts the fit whose number is in `stop_at`."""
-    seen = {"label_concepts": 0, "fit_task": 0, "stop_at": None}
-    for name, original in [("label_concepts", fits.label_concepts), ("fit_task", fits.fit_task)]:
+    seen = {"label_concepts": 0, "fit_tasks": 0, "stop_at": None}
+    for name, original in [("label_concepts", fits.label_concepts), ("fit_tasks", fits.fit_tasks)]:
 
         def counted(*arguments, name=name, original=original):
             seen[name] += 1
-            if name == "fit_task" and seen[name] == seen["stop_at"]:
+            if name == "fit_tasks" and seen[name] == seen["stop_at"]:
                 raise KeyboardInterrupt
             return original(*arguments)
 
@@ -45,7 +45,7 @@ def test_an_interrupted_run_resumes_and_redoes_nothing(out, cli, assay, calls):
     calls["stop_at"] = 3
     cli(*command, code=1)
     resumed = cli.json(*command)
-    assert (calls["label_concepts"], calls["fit_task"]) == (4, 5)
+    assert (calls["label_concepts"], calls["fit_tasks"]) == (4, 5)
     assert resumed["tasks"] == cli.json(*command)["tasks"]
 
 
@@ -89,13 +89,13 @@ def test_ablate(cli, assay, tmp_path, calls):
         len(document["results"]) == 4
         and [("plugin's bug" in cell["error"]) for cell in document["failed"]] == [True] * 4
     )
-    assert calls["fit_task"] == 8 and calls["label_concepts"] <= 4 + 8, "backbones share their concept labels"
+    assert calls["fit_tasks"] == 8 and calls["label_concepts"] <= 4 + 8, "backbones share their concept labels"
     gin, _, gcn, _ = document["comparison"]
     assert gcn["difference"] == pytest.approx(gcn["mean"] - gin["mean"]) and gin["verdict"] == "reference"
     rows = list(csv.DictReader((tmp_path / "out/results.csv").open()))
     assert np.mean([float(row["accuracy"]) for row in rows if row["backbone"] == "gcn"]) == pytest.approx(gcn["mean"])
     assert all((tmp_path / "out" / name).stat().st_size for name in ("table.md", "table.tex", "plot.svg"))
-    assert cli.json(*command, "--force")["comparison"] == document["comparison"] and calls["fit_task"] == 8
+    assert cli.json(*command, "--force")["comparison"] == document["comparison"] and calls["fit_tasks"] == 8
     assert cli.json("run", *common, "--backbone", "gcn", "--seed", 1)["metrics"] == document["results"][-1]["metrics"]
 
 
@@ -129,9 +129,9 @@ def test_tune_resumes_prunes_and_writes_a_config_that_run_takes(cli, assay, call
     whole = cli.json(*command)
     assert calls["label_concepts"] == 2 and "pruned" in {trial["state"] for trial in whole["trials"]}
     assert {"train.lambda_c", "train.lambda_r", "train.lr_cooldown", "network.dropout"} < set(whole["trials"][0])
-    total, calls["stop_at"] = calls["fit_task"], calls["fit_task"] + 11
+    total, calls["stop_at"] = calls["fit_tasks"], calls["fit_tasks"] + 11
     cli(*command, "--out", "study", code=1)
-    assert cli.json(*command, "--out", "study") == whole and calls["fit_task"] == 2 * total + 1
+    assert cli.json(*command, "--out", "study") == whole and calls["fit_tasks"] == 2 * total + 1
     assert (
         cli.json("run", "--dataset", assay, "--config", "study/config.toml", "--folds", 2, "--jobs", 1)["config"]
         == whole["config"]

@@ -108,7 +108,11 @@ cores = _together(
     click.option("--jobs", type=click.IntRange(min=1), help="Worker processes.  [default: all cores]"), device
 )
 resources = _together(
-    cores, click.option("--scheduler", metavar="ADDRESS", help="Run the jobs on this Dask scheduler.")
+    cores,
+    click.option("--scheduler", metavar="ADDRESS", help="Run the jobs on this Dask scheduler."),
+    click.option(
+        "--stack", type=click.IntRange(min=1), default=1, metavar="N", help="Train N folds as one batched model."
+    ),
 )
 force = click.option("--force", is_flag=True, help="Replace an existing result.")
 task = click.option("--task", "task_name", help="Which of the model's tasks.")
@@ -207,7 +211,7 @@ def runner_of(flags: Flags, folder: Path | None = None, keep: bool = False) -> "
     from gcbm_toolkit.core.hashing import fingerprint
     from gcbm_toolkit.experiments.jobs import Runner
 
-    if flags["device"] == "cuda" and not flags.get("scheduler"):
+    if flags["device"] == "cuda" and not flags["scheduler"]:
         from gcbm_toolkit.nn.engine import choose_device
 
         choose_device("cuda")
@@ -226,7 +230,8 @@ def runner_of(flags: Flags, folder: Path | None = None, keep: bool = False) -> "
     try:
         if jobs and (found := len(list(jobs.glob("*.job")))):
             log.info(f"Found {found} finished jobs in {jobs}; those that still apply are reused.")
-        with Runner(flags["jobs"], flags["device"], flags.get("scheduler"), jobs, progress=True) as runner:
+        runner = Runner(flags["jobs"], flags["device"], flags["scheduler"], jobs, progress=True, stack=flags["stack"])
+        with runner:
             yield runner
     except BaseException:
         resumable = bool(jobs and any(jobs.glob("*.job")))

@@ -196,6 +196,10 @@ class GraphSet:
 
     def identities(self) -> np.ndarray:
         """One key per graph, equal for copies of a graph whatever their node order."""
+        return self._identities.copy()
+
+    @cached_property
+    def _identities(self) -> np.ndarray:
         parts = []
         for part in self.chunks():
             colours = part.refinements(part.node_labels.keys(), 8, use_edges=True)[-1]

@@ -18,6 +18,7 @@ from gcbm_toolkit.errors import DataError, listing, unknown
 
 log = logging.getLogger(__name__)
 
+_ALL = slice(None)
 _ROLES = {
     **dict.fromkeys(("train", "training"), "train"),
     **dict.fromkeys(("valid", "validation", "val", "dev"), "validation"),
@@ -63,17 +64,18 @@ def make_folds(
     return made
 
 
-def _groups(graphs: GraphSet) -> tuple[np.ndarray, np.ndarray]:
-    """The first graph of each group of copies, in file order, and each graph's group."""
-    if graphs.kind != "molecule":
-        return np.arange(len(graphs)), np.arange(len(graphs))
-    _, first, group = np.unique(graphs.identities(), return_index=True, return_inverse=True)
+def _groups(graphs: GraphSet, rows: np.ndarray | slice = _ALL) -> tuple[np.ndarray, np.ndarray]:
+    """Among `rows`: the first graph of each group of copies, in file order, and each graph's group."""
+    identities = graphs.identities() if graphs.kind == "molecule" else np.arange(len(graphs))
+    _, first, group = np.unique(identities[rows], return_index=True, return_inverse=True)
     return np.sort(first), np.argsort(np.argsort(first))[group]
 
 
-def hold_out(graphs: GraphSet, classes: np.ndarray, share: float, seed: int) -> np.ndarray:
-    """A mask of about that share of each class. It leaves every class at least one graph."""
-    first, group = _groups(graphs)
+def hold_out(
+    graphs: GraphSet, classes: np.ndarray, share: float, seed: int, rows: np.ndarray | slice = _ALL
+) -> np.ndarray:
+    """A mask over `rows` of about that share of each class. It leaves every class at least one graph."""
+    (first, group), classes = _groups(graphs, rows), classes[rows]
     random, chosen = np.random.default_rng(seed), np.zeros(len(first), dtype=bool)
     for value in np.unique(classes):
         members = random.permutation(np.flatnonzero(classes[first] == value))

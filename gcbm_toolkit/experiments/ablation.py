@@ -79,7 +79,7 @@ def ablate(
             try:
                 folds = folds_of(dataset, seed)
                 requests = fold_requests(dataset, [config] * len(folds), folds, protocol)
-                results = [runner.result(key) for key in run_fits(tables, requests, evaluate, runner, keep_going=True)]
+                results = [load() for load in run_fits(tables, requests, evaluate, runner, keep_going=True)]
             except Exception as error:  # A plugin can raise anything.
                 cause = str(error) if isinstance(error, GCBMError) else repr(error)
                 log.warning(f"Failed on {dataset.name}, seed {seed}: {name}: {cause}")

@@ -79,7 +79,7 @@ def cross_validate(
     """`per_fold` gives each fold a config of its own, as tuning inside the folds does."""
     tables = tables or Tables(dataset.graphs)
     requests = fold_requests(dataset, per_fold or [config] * len(folds), folds, protocol)
-    results = [runner.result(key) for key in run_fits(tables, requests, evaluate, runner)]
+    results = [load() for load in run_fits(tables, requests, evaluate, runner)]
     return CrossValidation(dataset, tables, config, protocol, requests, results)
 
 

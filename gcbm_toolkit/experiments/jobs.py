@@ -45,6 +45,8 @@ class Runner:
     scheduler: str | None = None
     folder: Path | None = None
     progress: bool = False
+    # The most folds whose networks one job trains as a batched model.
+    stack: int = 1
     # How many jobs had to be run.
     ran: int = 0
     failures: dict[str, Exception] = field(default_factory=dict)

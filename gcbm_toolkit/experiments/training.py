@@ -31,7 +31,7 @@ def train_model(dataset: Dataset, config: Config, runner: Runner, folds: list[Fo
     plans = [make_plan(config, graphs, task, np.arange(len(graphs))) for task in dataset.tasks]
     requests = [Request(config, task, plan, plan.stop) for task, plan in zip(dataset.tasks, plans, strict=True)]
     tables = Tables(graphs)
-    tasks = [task_from_bundle(config, runner.result(key)) for key in run_fits(tables, requests, _keep, runner)]
+    tasks = [task_from_bundle(config, load()) for load in run_fits(tables, requests, _keep, runner)]
     if folds:
         measured = cross_validate(dataset, config, folds, runner, tables=tables).document({}, 0)["tasks"]
         for task in tasks:

@@ -1,6 +1,7 @@
 """Search the paper's hyperparameters with Optuna, on validation folds inside the training graphs."""
 
 from dataclasses import dataclass
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -126,11 +127,11 @@ def _run_wave(
     losses: dict[int, list[float]] = {trial.number: [] for trial in wave}
     for step, fold in enumerate(folds):
         requests = [fold_requests(dataset, [config.changed(trial.params)], [fold], "leak-free") for trial in wave]
-        keys = iter(run_fits(tables, [each for group in requests for each in group], evaluate, runner, keep_going=True))
+        loads = iter(run_fits(tables, list(chain(*requests)), evaluate, runner, keep_going=True))
         for trial, group in zip(list(wave), requests, strict=True):
-            own = [(next(keys), request) for request in group]
+            own = [(next(loads), request) for request in group]
             try:
-                parts = [log_losses(runner.result(key).arrays["probabilities"], r.task.y[r.test]) for key, r in own]
+                parts = [log_losses(load().arrays["probabilities"], r.task.y[r.test]) for load, r in own]
             except ConfigError as error:  # A rate at which training diverges is a result, not a fault.
                 trial.set_user_attr("error", str(error))
                 study.tell(trial, state=TrialState.FAIL)

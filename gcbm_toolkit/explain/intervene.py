@@ -68,7 +68,7 @@ def intervene(
     # A ban can be refitted on the training graphs; an adjustment needs the errors that only new ones show.
     fitting = reported.copy() if edit.adjust or (edit.ban and reported.all()) else np.zeros(len(graphs), dtype=bool)
     if fitting.any():
-        reported[fitting] = hold_out(graphs[fitting], classes[fitting], 0.5, seed)
+        reported[fitting] = hold_out(graphs, classes, 0.5, seed, fitting)
         fitting &= ~reported
     if not reported.any():
         raise DataError("There are too few graphs to fit an edit on some and to check it on others.")

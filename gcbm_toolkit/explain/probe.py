@@ -46,7 +46,7 @@ def probe_model(
 
     A text is a SMARTS, a functional group, one of the model's concept ids, or "extractor:NAME".
     """
-    from gcbm_toolkit.nn.training import node_states
+    from gcbm_toolkit.nn.inference import node_states
 
     fitted: Model = getattr(model, "model_", model)
     chosen, graphs = fitted.task(task), fitted.familiarity.adapt(as_graphs(graphs, fitted.reading))

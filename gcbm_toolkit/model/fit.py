@@ -18,7 +18,7 @@ from gcbm_toolkit.model.baselines import Forest, KernelSVM
 from gcbm_toolkit.model.fitted import TaskModel
 from gcbm_toolkit.model.labelling import ConceptLabels
 from gcbm_toolkit.model.rule import Rule, class_weights, fit_rule
-from gcbm_toolkit.model.scorers import ConceptScorer, NetworkScorer, Scorer, substructures
+from gcbm_toolkit.model.scorers import ConceptScorer, NetworkScorer, Scorer, extraction_for, substructures
 
 _NONE = np.empty(0, dtype=np.int64)
 
@@ -59,7 +59,7 @@ def make_plan(
     given = _NONE if validation is None else validation[task.y[validation] >= 0]
 
     def held_out(rows: np.ndarray, share: float) -> np.ndarray:
-        return rows[hold_out(graphs[rows], task.y[rows], share, config.seed)]
+        return rows[hold_out(graphs, task.y, share, config.seed, rows)]
 
     decide = _NONE
     if config.decision.needs_validation:
@@ -77,30 +77,73 @@ def make_plan(
     return Plan(fit, fit, stop, decide)
 
 
-def fit_task(
-    config: Config,
-    graphs: GraphSet,
-    task: Task,
-    plan: Plan,
-    concepts: ConceptLabels | ConceptTable | None,
-    device: str = "auto",
-) -> TaskModel:
+@dataclass(frozen=True, eq=False)
+class Fit:
     """`concepts` are the labels for a bottleneck, the table for a baseline that reads it, and otherwise None."""
-    n_classes = len(task.classes)
-    weights = class_weights(task.y[plan.fit], n_classes, config.decision.class_weight)
+
+    task: Task
+    plan: Plan
+    concepts: ConceptLabels | ConceptTable | None
+
+    def class_weights(self, config: Config) -> np.ndarray:
+        return class_weights(self.task.y[self.plan.fit], len(self.task.classes), config.decision.class_weight)
+
+
+def can_stack(config: Config) -> bool:
+    if not config.has_network or (config.model == "bottleneck" and config.train.supervision == "node"):
+        return False
+    # The built-in backbones all can, and asking one would import torch.
+    return config.backbone in registry.backbones.builtin or registry.backbones.get(config.backbone).stackable
+
+
+def fit_tasks(config: Config, graphs: GraphSet, fits: list[Fit], device: str = "auto") -> list[TaskModel]:
+    """The networks of several fits train as one batched model, for which `can_stack` must hold."""
+    networks: list[Any] = [None] * len(fits)
+    if config.has_network:
+        from gcbm_toolkit.nn.training import train
+
+        networks = train(config, [_problem(config, graphs, fit) for fit in fits], device)
+    return [_model(config, graphs, fit, trained, device) for fit, trained in zip(fits, networks, strict=True)]
+
+
+def _problem(config: Config, graphs: GraphSet, fit: Fit) -> Any:
+    from gcbm_toolkit.nn.network import Examples
+    from gcbm_toolkit.nn.training import Problem
+
+    task, plan = fit.task, fit.plan
+    outputs, targets, anchored = [], np.empty((len(graphs), 0)), None
+    if isinstance(fit.concepts, ConceptLabels):
+        outputs, targets = fit.concepts.concepts, fit.concepts.scores
+        if config.train.supervision == "node":
+            extraction, outputs = extraction_for(config), substructures(outputs)[0]
+            anchored = partial(extraction.anchored, concepts=outputs)
+            targets = np.zeros((len(graphs), len(outputs)), dtype=np.int32)
+            targets[plan.fit] = extraction.counts(graphs[plan.fit], outputs)
+    everything = Examples(graphs, task.y, fit.class_weights(config)[task.y], targets, anchored)
+    examples = everything.take(np.setdiff1d(plan.fit, plan.stop))
+    held_out = everything.take(plan.stop) if len(plan.stop) else None
+    by_accuracy = plan.optimistic and (config.model == "gnn" or config.train.scheme == "joint")
+    return Problem([concept.level for concept in outputs], len(task.classes), examples, held_out, by_accuracy)
+
+
+def _model(config: Config, graphs: GraphSet, fit: Fit, trained: Any, device: str) -> TaskModel:
+    task, plan, concepts, weights = fit.task, fit.plan, fit.concepts, fit.class_weights(config)
     scorer: Scorer
     facts: dict[str, Any] = {}
-    rule = Rule.identity(n_classes)
+    rule = Rule.identity(len(task.classes))
     if isinstance(concepts, ConceptLabels):
-        scorer, rule, facts = _fit_bottleneck(config, graphs, task, plan, concepts, weights, device)
+        scorer = ConceptScorer(config, concepts.concepts, concepts.embedder(config), trained and trained.network)
+        rule = _bottleneck_rule(scorer, graphs, fit, concepts, trained, device)
+        facts = {"graphs": len(plan.select), "spreads": concepts.scores[plan.fit].std(axis=0).round(6).tolist()}
     elif config.model == "gnn":
-        trained = _train(config, graphs, task, plan, [], np.empty((len(graphs), 0)), weights, device)
-        scorer, facts = NetworkScorer(trained.network), _training_facts(trained)
+        scorer = NetworkScorer(trained.network)
     elif config.model == "forest":
         scorer = Forest.fit(config, graphs[plan.fit], concepts and concepts.rows(plan.fit), task.y[plan.fit], weights)
     else:
         assert concepts is not None
         scorer = KernelSVM.fit(config, concepts.rows(plan.fit), task.y[plan.fit], weights)
+    if trained:
+        facts.update(epochs_run=trained.epochs_run, best_epoch=trained.best_epoch)
     threshold = config.decision.threshold
     model = TaskModel(
         task.name, task.classes, task.positive, scorer, rule, 0.5 if isinstance(threshold, str) else threshold, facts
@@ -110,58 +153,18 @@ def fit_task(
     )
 
 
-def _train(
-    config: Config,
-    graphs: GraphSet,
-    task: Task,
-    plan: Plan,
-    levels: list[int],
-    scores: np.ndarray,
-    weights: np.ndarray,
-    device: str,
-    anchored: Any = None,
-) -> Any:
-    from gcbm_toolkit.nn import networks, training
-
-    everything = networks.Examples(graphs, task.y, weights[task.y], scores, anchored)
-    examples = everything.take(np.setdiff1d(plan.fit, plan.stop))
-    held_out = everything.take(plan.stop) if len(plan.stop) else None
-    by_accuracy = plan.optimistic and (config.model == "gnn" or config.train.scheme == "joint")
-    return training.train(config, levels, len(task.classes), examples, held_out, device, by_accuracy)
-
-
-def _training_facts(trained: Any) -> dict[str, Any]:
-    return {"epochs_run": trained.epochs_run, "best_epoch": trained.best_epoch}
-
-
-def _fit_bottleneck(
-    config: Config, graphs: GraphSet, task: Task, plan: Plan, labels: ConceptLabels, weights: np.ndarray, device: str
-) -> tuple[ConceptScorer, Rule, dict[str, Any]]:
-    embedder = labels.embedder(config)
-    scorer = ConceptScorer(config, labels.concepts, embedder)
-    scores = labels.scores[plan.fit]
-    facts: dict[str, Any] = {"graphs": len(plan.select), "spreads": scores.std(axis=0).round(6).tolist()}
-    if config.has_network:
-        outputs, targets, anchored = labels.concepts, labels.scores, None
-        if config.train.supervision == "node":
-            outputs = substructures(labels.concepts)[0]
-            anchored = partial(scorer.extraction.anchored, concepts=outputs)
-            targets = np.zeros((len(graphs), len(outputs)), dtype=np.int32)
-            targets[plan.fit] = scorer.extraction.counts(graphs[plan.fit], outputs)
-        levels = [concept.level for concept in outputs]
-        trained = _train(config, graphs, task, plan, levels, targets, weights, device, anchored)
-        scorer = replace(scorer, network=trained.network)
-        facts.update(_training_facts(trained))
-        if config.train.scheme == "joint":
-            return scorer, Rule(*trained.network.rule(zero_below=trained.lr_at_best / 2)), facts
-        if config.train.scheme == "sequential":
-            scores = scorer.predict(graphs[plan.fit], device)
+def _bottleneck_rule(
+    scorer: ConceptScorer, graphs: GraphSet, fit: Fit, labels: ConceptLabels, trained: Any, device: str
+) -> Rule:
+    config, rows = scorer.config, fit.plan.fit
+    if trained and config.train.scheme == "joint":
+        return Rule(*trained.network.rule(zero_below=trained.lr_at_best / 2))
+    sequential = trained and config.train.scheme == "sequential"
+    scores = scorer.predict(graphs[rows], device) if sequential else labels.scores[rows]
     # A teacher that has seen the test classes would leak far more than the published protocol does.
-    soft_classes = None if plan.optimistic else labels.soft_classes
-    rule = fit_rule(
-        scores, task.y[plan.fit], weights, config.rule.c, soft_classes, not embedder.counts_only, config.seed
-    )
-    return scorer, rule, facts
+    soft_classes = None if fit.plan.optimistic else labels.soft_classes
+    weights, standardise = fit.class_weights(config), not scorer.embedder.counts_only
+    return fit_rule(scores, fit.task.y[rows], weights, config.rule.c, soft_classes, standardise, config.seed)
 
 
 def _tune_decision(config: Config, model: TaskModel, graphs: GraphSet, classes: np.ndarray, device: str) -> TaskModel:

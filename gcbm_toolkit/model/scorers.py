@@ -72,23 +72,23 @@ class ConceptScorer(Scorer):
     def _unedited_scores(self, graphs: GraphSet, device: str) -> np.ndarray:
         if self.network is None:
             return self.true_scores(graphs)
-        from gcbm_toolkit.nn import training
+        from gcbm_toolkit.nn import inference
 
-        outputs = training.apply(self.network, graphs, device)
+        outputs = inference.apply(self.network, graphs, device)
         return count_scores(outputs[:, substructures(self.concepts)[1]], self.concepts) if self.locates else outputs
 
     def located(self, graphs: GraphSet, device: str = "auto") -> np.ndarray:
         """Nodes by concepts: where a network supervised per node says that each is anchored."""
-        from gcbm_toolkit.nn import training
+        from gcbm_toolkit.nn import inference
 
-        return training.locate(self.network, graphs, device)[:, substructures(self.concepts)[1]]
+        return inference.locate(self.network, graphs, device)[:, substructures(self.concepts)[1]]
 
     def to_bundle(self) -> Bundle:
         arrays = prefixed("embedder", self.embedder.state)
         if self.network is not None:
-            from gcbm_toolkit.nn import training
+            from gcbm_toolkit.nn import inference
 
-            arrays.update(prefixed("network", training.to_arrays(self.network)))
+            arrays.update(prefixed("network", inference.to_arrays(self.network)))
         concepts = [concept.to_json() for concept in self.concepts]
         return Bundle({"concepts": concepts, "overrides": list(self.overrides.items())}, arrays)
 
@@ -99,11 +99,11 @@ class ConceptScorer(Scorer):
         embedder.state = under("embedder", bundle.arrays)
         network = None
         if config.has_network:
-            from gcbm_toolkit.nn import training
+            from gcbm_toolkit.nn import inference
 
             outputs = substructures(concepts)[0] if config.train.supervision == "node" else concepts
             levels = [concept.level for concept in outputs]
-            network = training.from_arrays(config, levels, n_classes, under("network", bundle.arrays))
+            network = inference.from_arrays(config, levels, n_classes, under("network", bundle.arrays))
         return cls(config, concepts, embedder, network, dict(bundle.values["overrides"]))
 
 
@@ -114,17 +114,17 @@ class NetworkScorer(Scorer):
     network: Any
 
     def predict(self, graphs: GraphSet, device: str = "auto") -> np.ndarray:
-        from gcbm_toolkit.nn import training
+        from gcbm_toolkit.nn import inference
 
-        return training.apply(self.network, graphs, device)
+        return inference.apply(self.network, graphs, device)
 
     def to_bundle(self) -> Bundle:
-        from gcbm_toolkit.nn import training
+        from gcbm_toolkit.nn import inference
 
-        return Bundle({}, training.to_arrays(self.network))
+        return Bundle({}, inference.to_arrays(self.network))
 
     @classmethod
     def from_bundle(cls, config: Config, n_classes: int, bundle: Bundle) -> "NetworkScorer":
-        from gcbm_toolkit.nn import training
+        from gcbm_toolkit.nn import inference
 
-        return cls(training.from_arrays(config, [], n_classes, bundle.arrays))
+        return cls(inference.from_arrays(config, [], n_classes, bundle.arrays))

@@ -9,6 +9,8 @@ from torch import Tensor, nn
 from gcbm_toolkit.core.contracts import Component
 from gcbm_toolkit.nn.batch import Batch, Hop
 
+_EPSILON = 1e-5
+
 
 class Backbone(Component, ABC):
     """A kind of message-passing layer."""
@@ -17,10 +19,26 @@ class Backbone(Component, ABC):
     # or with `RowNorm`, and draw no noise per node. Nodes with equal subtrees then share one row.
     foldable: ClassVar[bool] = False
     reads_degrees: ClassVar[bool] = False
+    # True if, besides, layers hold their weights in `Dense`, `RowNorm` or parameters that broadcast, and count
+    # axes from the end. States and weights may then have a first axis with one entry for each of several folds.
+    stackable: ClassVar[bool] = False
 
     @abstractmethod
     def layer(self, width: int) -> nn.Module:
         """A new module whose `forward(hop, states)` maps `width` numbers per row to as many."""
+
+
+def affine(states: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+    if weight.dim() == 2:
+        return nn.functional.linear(states, weight, bias)
+    return states @ weight.mT if bias is None else torch.baddbmm(bias, states, weight.mT)
+
+
+class Dense(nn.Linear):
+    """`nn.Linear` that also works when folds are stacked."""
+
+    def forward(self, states: Tensor) -> Tensor:
+        return affine(states, self.weight, self.bias)
 
 
 class RowNorm(nn.Module):
@@ -28,6 +46,7 @@ class RowNorm(nn.Module):
 
     mean: Tensor
     variance: Tensor
+    momentum = 0.2
 
     def __init__(self, width: int) -> None:
         super().__init__()
@@ -37,35 +56,48 @@ class RowNorm(nn.Module):
         self.register_buffer("variance", torch.ones(width))
 
     def forward(self, hop: Hop | Batch, states: Tensor) -> Tensor:
-        if not self.training:
-            return nn.functional.batch_norm(states, self.mean, self.variance, self.weight, self.bias)
-        output, mean, variance = _WeightedNorm.apply(states, hop.shares, self.weight, self.bias)
-        self.mean.lerp_(mean, 0.2)
-        self.variance.lerp_(variance, 0.2)
-        return output
+        if self.training:
+            return _WeightedNorm.apply(states, self, hop.shares, self.weight, self.bias)
+        # A feature that never varied is left unscaled: dividing by ε would blow up the least drift of its mean.
+        scale = self.weight * (self.variance + _EPSILON).rsqrt().masked_fill(self.variance < _EPSILON**2, 1)
+        return torch.addcmul(self.bias - self.mean * scale, states, scale)
+
+    def training_pass(self, states: Tensor, shares: Tensor) -> tuple[Tensor, tuple[Tensor, ...]]:
+        """Outside autograd: the output, and what `norm_gradients` needs."""
+        mean = shares @ states
+        centred = states - mean
+        squares = centred.square()
+        variance = shares @ squares
+        self.mean.lerp_(mean, self.momentum)
+        self.variance.lerp_(variance, self.momentum)
+        inverse = variance.add_(_EPSILON).rsqrt_()
+        scale = self.weight * inverse
+        return torch.addcmul(self.bias, centred, scale, out=squares), (centred, shares, scale, inverse)
+
+
+def norm_gradients(
+    gradient: Tensor, centred: Tensor, shares: Tensor, scale: Tensor, inverse: Tensor
+) -> tuple[Tensor, Tensor, Tensor]:
+    """For the states, weight and bias of a `RowNorm`. Autograd would make twice as many passes over the rows."""
+    products = gradient * centred
+    for_bias, for_weight = gradient.sum_to_size(scale.shape), products.sum_to_size(scale.shape).mul_(inverse)
+    through_statistics = torch.addcmul(for_bias, centred, for_weight * inverse, out=products)
+    column = shares.view(*centred.shape[:-1], 1)
+    for_states = torch.addcmul(gradient, through_statistics, column, value=-1, out=products).mul_(scale)
+    return for_states, for_weight, for_bias
 
 
 class _WeightedNorm(torch.autograd.Function):
-    """Written by hand because autograd's version makes twice as many passes over the rows."""
+    @staticmethod
+    def forward(context: Any, states: Tensor, norm: RowNorm, shares: Tensor, *_: Tensor) -> Tensor:
+        output, kept = norm.training_pass(states, shares)
+        context.save_for_backward(*kept)
+        return output
 
     @staticmethod
-    def forward(context: Any, states: Tensor, shares: Tensor, weight: Tensor, bias: Tensor) -> tuple[Tensor, ...]:
-        mean = shares @ states
-        centred = states - mean
-        variance = shares @ centred.square()
-        inverse = (variance + 1e-5).rsqrt()
-        context.save_for_backward(centred, shares, weight * inverse, inverse)
-        context.mark_non_differentiable(mean, variance)
-        context.set_materialize_grads(False)
-        return torch.addcmul(bias, centred, weight * inverse), mean, variance
-
-    @staticmethod
-    def backward(context: Any, gradient: Tensor, *_: Any) -> tuple[Tensor | None, ...]:
-        centred, shares, scale, inverse = context.saved_tensors
-        for_bias = gradient.sum(0)
-        for_weight = (gradient * centred).sum(0) * inverse
-        through_statistics = torch.addcmul(-scale * for_bias, centred, -scale * for_weight * inverse)
-        return through_statistics.mul_(shares[:, None]).addcmul_(gradient, scale), None, for_weight, for_bias
+    def backward(context: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
+        for_states, for_weight, for_bias = norm_gradients(gradient, *context.saved_tensors)
+        return for_states, None, None, for_weight, for_bias
 
 
 class Encoder(nn.Module):
@@ -80,7 +112,10 @@ class Encoder(nn.Module):
     def forward(self, batch: Batch) -> list[Tensor]:
         """The states after each layer, on that layer's rows."""
         states = [batch.embed(self.embedding)]
-        for layer, hop, weight in zip(self.layers, batch.hops, self.residual_weights.unbind(), strict=True):
+        for layer, hop, weight in zip(self.layers, batch.hops, self.residual_weights.split(1, -1), strict=True):
+            if self.training and (fused := getattr(layer, "fused_with_residual", None)):
+                states.append(fused(hop, states[-1], weight))
+                continue
             own = hop.own(states[-1])
             states.append(torch.addcmul(layer(hop, states[-1]), own, weight))
         return states[1:]

@@ -3,37 +3,26 @@
 import torch
 from torch import Tensor, nn
 
-from gcbm_toolkit.nn.backbone import Backbone, RowNorm
+from gcbm_toolkit.nn.backbone import Backbone, Dense, RowNorm
 from gcbm_toolkit.nn.batch import Hop
+from gcbm_toolkit.nn.gin import GINLayer
 
 
 class GIN(Backbone):
     """Xu et al. 2019: an MLP over (1 + ε) times a node's state plus the sum of its neighbours'."""
 
     foldable = True
+    stackable = True
 
     def layer(self, width: int) -> nn.Module:
-        return _GINLayer(width)
-
-
-class _GINLayer(nn.Module):
-    def __init__(self, width: int) -> None:
-        super().__init__()
-        # With ε at 0, a node and its neighbour would be interchangeable.
-        self.own_weight = nn.Parameter(torch.tensor(1.5))
-        self.first = nn.Linear(width, width, bias=False)
-        self.norm = RowNorm(width)
-        self.second = nn.Linear(width, width)
-
-    def forward(self, hop: Hop, states: Tensor) -> Tensor:
-        summed = torch.addcmul(hop.aggregate(states), hop.own(states), self.own_weight)
-        return self.second(self.norm(hop, self.first(summed)).relu_()).relu_()
+        return GINLayer(width)
 
 
 class GCN(Backbone):
     """Kipf and Welling 2017: symmetric normalisation, with the self-loop added here and not in the data."""
 
     foldable = True
+    stackable = True
     reads_degrees = True
 
     def layer(self, width: int) -> nn.Module:
@@ -43,7 +32,7 @@ class GCN(Backbone):
 class _GCNLayer(nn.Module):
     def __init__(self, width: int) -> None:
         super().__init__()
-        self.linear = nn.Linear(width, width, bias=False)
+        self.linear = Dense(width, width, bias=False)
         self.norm = RowNorm(width)
 
     def forward(self, hop: Hop, states: Tensor) -> Tensor:
@@ -56,6 +45,7 @@ class SAGE(Backbone):
     """Hamilton et al. 2017: a node's state beside the mean of its neighbours' after a dense layer."""
 
     foldable = True
+    stackable = True
 
     def layer(self, width: int) -> nn.Module:
         return _SAGELayer(width)
@@ -64,10 +54,10 @@ class SAGE(Backbone):
 class _SAGELayer(nn.Module):
     def __init__(self, width: int) -> None:
         super().__init__()
-        self.message = nn.Linear(width, width)
-        self.linear = nn.Linear(2 * width, width, bias=False)
+        self.message = Dense(width, width)
+        self.linear = Dense(2 * width, width, bias=False)
         self.norm = RowNorm(width)
 
     def forward(self, hop: Hop, states: Tensor) -> Tensor:
         around = hop.aggregate(self.message(states).relu_()) / hop.degrees.clamp(min=1)
-        return self.norm(hop, self.linear(torch.cat([hop.own(states), around], dim=1))).relu_()
+        return self.norm(hop, self.linear(torch.cat([hop.own(states), around], dim=-1))).relu_()

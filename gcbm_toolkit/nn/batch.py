@@ -3,17 +3,20 @@
 import weakref
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import torch
 from scipy import sparse
 
 from gcbm_toolkit.core import hashing
 from gcbm_toolkit.core.arrays import tally
+from gcbm_toolkit.core.config import Config
 from gcbm_toolkit.core.graphs import GraphSet
 from gcbm_toolkit.errors import ConfigError
-from gcbm_toolkit.nn.engine import Operator, dgl_fault, import_dgl
+from gcbm_toolkit.nn.engine import Operator, choose_device, choose_engine, dgl_fault, import_dgl
 from gcbm_toolkit.nn.inputs import NodeInputs
 
 # Folding adds a gather to each layer, so it must save at least this share of the rows.
@@ -38,6 +41,11 @@ class Placement:
         return torch.tensor(values, dtype=torch.int64, device=self.device)
 
 
+def placement_for(config: Config, device: str, dtype: torch.dtype = torch.float32) -> Placement:
+    chosen = choose_device(device)
+    return Placement(choose_engine(config.network.engine, chosen), chosen, dtype)
+
+
 @dataclass(frozen=True, eq=False)
 class _Rows:
     """Which row holds each node's state, and one node that stands for each row."""
@@ -51,9 +59,10 @@ class Hop:
 
     def __init__(self, graphs: GraphSet, before: _Rows, after: _Rows, placement: Placement) -> None:
         self._graphs, self._before, self._after, self._placement = graphs, before, after, placement
-        self.folded = before is not after
         self.row_of_node = after.of_node
         self.n_rows = len(after.nodes)
+        self._splits_rows = before is not after
+        self.folded = self._splits_rows or self.n_rows < graphs.n_nodes
         self._last_own: tuple[weakref.ref, weakref.ref] | None = None
 
     def aggregate(self, states: torch.Tensor) -> torch.Tensor:
@@ -62,13 +71,18 @@ class Hop:
 
     def own(self, states: torch.Tensor) -> torch.Tensor:
         """Each row's own incoming state."""
-        if not self.folded:
+        if not self._splits_rows:
             return states
         # A layer and its residual both ask, and the gather's backward pass is slow enough to share.
         if self._last_own is None or self._last_own[0]() is not states or (own := self._last_own[1]()) is None:
             own = states.index_select(0, self._parents)
             self._last_own = (weakref.ref(states), weakref.ref(own))
         return own
+
+    def send_back(self, for_aggregate: torch.Tensor, for_own: torch.Tensor) -> torch.Tensor:
+        """The gradient of the incoming states, from those of `aggregate` and `own`."""
+        gradient = self._neighbours.transposed(for_aggregate)
+        return gradient.index_add_(0, self._parents, for_own) if self._splits_rows else gradient.add_(for_own)
 
     def pool(self, states: torch.Tensor) -> torch.Tensor:
         """Sum outgoing states over the nodes of each graph."""
@@ -104,17 +118,26 @@ class Hop:
         graph.set_batch_num_edges(torch.tensor(np.diff(graphs.indptr[graphs.offsets])))
         return graph.to(device)
 
+    def parent_rows(self) -> np.ndarray:
+        """The incoming row that each outgoing row continues."""
+        return self._before.of_node[self._after.nodes]
+
     @cached_property
     def _parents(self) -> torch.Tensor:
-        return self._placement.integers(self._before.of_node[self._after.nodes])
+        return self._placement.integers(self.parent_rows())
+
+    def neighbour_counts(self) -> sparse.csr_array:
+        """Outgoing by incoming rows, with an entry for each neighbour."""
+        adjacency = self._graphs.adjacency(np.int32)
+        if not self.folded:
+            return adjacency
+        kept = adjacency[self._after.nodes]
+        arrays = (kept.data, self._before.of_node.take(kept.indices), kept.indptr)
+        return sparse.csr_array(arrays, (self.n_rows, len(self._before.nodes)))
 
     @cached_property
     def _neighbours(self) -> Operator:
-        adjacency = self._graphs.adjacency(np.int32)
-        if self.folded:
-            adjacency = adjacency[self._after.nodes] @ _membership(self._before.of_node, len(self._before.nodes))
-            adjacency.sort_indices()
-        return self._placement.operator(adjacency)
+        return self._placement.operator(self.neighbour_counts())
 
     def row_counts(self) -> sparse.csr_array:
         """Graphs by outgoing rows: how many of a graph's nodes each row stands for."""
@@ -153,15 +176,18 @@ class Batch:
         saving = 1 - sum(len(level.nodes) for level in rows[1:]) / (layers * graphs.n_nodes)
         if fold == "never" or (fold == "auto" and saving < _LEAST_SAVING):
             each_node = _Rows(np.arange(graphs.n_nodes), np.arange(graphs.n_nodes))
-            rows = [each_node]
-            self.hops = [Hop(graphs, each_node, each_node, placement)] * layers
-        else:
-            self.hops = [Hop(graphs, rows[k], rows[k + 1], placement) for k in range(layers)]
-        self.embed = placement.operator(bags[rows[0].nodes])
+            rows = [each_node] * (layers + 1)
+        distinct = {pair: Hop(graphs, *pair, placement) for pair in pairwise(rows)}
+        self.hops = [distinct[pair] for pair in pairwise(rows)]
+        self.bags = bags[rows[0].nodes]
         self.placement = placement
         self.size = len(graphs)
         # Lets `RowNorm` normalise over graphs as it does over a hop's rows.
         self.shares = placement.floats(np.full(self.size, 1 / self.size))
+
+    @cached_property
+    def embed(self) -> Operator:
+        return self.placement.operator(self.bags)
 
     def pool_layers(self, states: list[torch.Tensor]) -> torch.Tensor:
         """Every hop's `pool` side by side, in one product, since each call to DGL has a fixed cost."""
@@ -169,8 +195,13 @@ class Batch:
 
     @cached_property
     def _readout(self) -> Operator:
-        by_layer = sparse.block_diag([hop.row_counts() for hop in self.hops], format="csr")
-        return self.placement.operator(by_layer[np.arange(by_layer.shape[0]).reshape(-1, self.size).T.ravel()])
+        return self.placement.operator(side_by_side([hop.row_counts() for hop in self.hops]))
+
+
+def side_by_side(row_counts: list[sparse.csr_array]) -> sparse.csr_array:
+    """From all layers' rows, one layer after another, to each graph's layers in turn."""
+    by_layer = sparse.block_diag(row_counts, format="csr")
+    return by_layer[np.arange(by_layer.shape[0]).reshape(len(row_counts), -1).T.ravel()]
 
 
 def _colour_rows(graphs: GraphSet, bags: sparse.csr_array, layers: int, reads_degrees: bool) -> list[_Rows]:
@@ -178,7 +209,12 @@ def _colour_rows(graphs: GraphSet, bags: sparse.csr_array, layers: int, reads_de
     colours = bags.astype(np.uint64) @ hashing.mix(np.arange(bags.shape[1], dtype=np.uint64))
     if reads_degrees:
         colours = hashing.combine(colours, graphs.degrees)
-    distinct = [
-        np.unique(level, return_index=True, return_inverse=True) for level in graphs.refinements(colours, layers)
-    ]
-    return [_Rows(of_node, nodes) for _, nodes, of_node in distinct]
+    levels: list[_Rows] = []
+    for level in graphs.refinements(colours, layers):
+        # Rows in the order of their first nodes keep a graph's states together in memory.
+        of_node = pd.factorize(level)[0].astype(np.int32)
+        nodes = np.flatnonzero(np.diff(np.maximum.accumulate(of_node), prepend=-1))
+        if levels and len(nodes) == len(levels[-1].nodes):
+            break  # No colour was split, so none ever will be.
+        levels.append(_Rows(of_node, nodes))
+    return levels + levels[-1:] * (layers + 1 - len(levels))

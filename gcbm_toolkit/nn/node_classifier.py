@@ -6,9 +6,8 @@ import torch
 from gcbm_toolkit.core.config import Config
 from gcbm_toolkit.core.graphs import GraphSet
 from gcbm_toolkit.nn.backbone import Encoder
-from gcbm_toolkit.nn.batch import Batch
+from gcbm_toolkit.nn.batch import Batch, placement_for
 from gcbm_toolkit.nn.inputs import NodeInputs
-from gcbm_toolkit.nn.training import placement_for
 
 
 def classify_nodes(

@@ -13,28 +13,35 @@ from gcbm_toolkit.core.config import TrainConfig
 
 
 class Adam:
-    """torch's fused Adam step, after clipping the gradients' norm."""
+    """torch's fused Adam step, after clipping the gradients' norm.
 
-    def __init__(self, parameters: Iterable[torch.Tensor], weight_decay: float, clip: float) -> None:
+    The parameters become views of one buffer, so that a step is a few calls. If they have a first axis of `folds`,
+    each fold has a row of the buffer, and its own norm and rate. One with no gradient counts as having zeros.
+    """
+
+    def __init__(self, parameters: Iterable[torch.Tensor], weight_decay: float, clip: float, folds: int = 1) -> None:
         self.weight_decay, self.clip = weight_decay, clip
-        # For each: the two running moments and the number of steps.
-        self.states = {p: (torch.zeros_like(p), torch.zeros_like(p), p.new_zeros(())) for p in parameters}
+        # Largest first, so that no scalar spoils the matrices' alignment.
+        self.parameters = sorted((each for each in parameters if each.requires_grad), key=lambda each: -each.numel())
+        buffer = torch.cat([parameter.detach().reshape(folds, -1) for parameter in self.parameters], dim=1)
+        parts = buffer.split([parameter.numel() // folds for parameter in self.parameters], dim=1)
+        for parameter, part in zip(self.parameters, parts, strict=True):
+            parameter.data = part.view(parameter.shape)
+        # For each fold: its weights, the two running moments and the number of steps.
+        self.states = [(row, torch.zeros_like(row), torch.zeros_like(row), row.new_zeros(())) for row in buffer]
 
-    def step(self, loss: torch.Tensor, lr: float) -> None:
-        loss.backward()
-        gradient_of = {parameter: parameter.grad for parameter in self.states if parameter.grad is not None}
-        used, gradients = list(gradient_of), list(gradient_of.values())
-        means, squares, steps = map(list, zip(*(self.states[parameter] for parameter in used), strict=True))
-        with torch.no_grad():
-            norm = torch.linalg.vector_norm(torch.stack(torch._foreach_norm(gradients)))
-            torch._foreach_mul_(gradients, (self.clip / (norm + 1e-6)).clamp_(max=1))
+    def step(self, loss: torch.Tensor, rates: list[float]) -> None:
+        found = torch.autograd.grad(loss.sum(), self.parameters, materialize_grads=True)
+        gradients = torch.cat([gradient.reshape(len(rates), -1) for gradient in found], dim=1)
+        gradients.mul_((self.clip / (torch.linalg.vector_norm(gradients, dim=1, keepdim=True) + 1e-6)).clamp_(max=1))
+        for (weights, means, squares, steps), gradient, lr in zip(self.states, gradients, rates, strict=True):
             adam(
-                used,
-                gradients,
-                means,
-                squares,
+                [weights],
+                [gradient],
+                [means],
+                [squares],
                 [],
-                steps,
+                [steps],
                 fused=True,
                 amsgrad=False,
                 beta1=0.9,
@@ -44,8 +51,6 @@ class Adam:
                 eps=1e-8,
                 maximize=False,
             )
-        for parameter in used:
-            parameter.grad = None
 
 
 class Schedule:

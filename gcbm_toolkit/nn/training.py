@@ -1,27 +1,49 @@
-"""Fit a network, apply it, and turn it into arrays and back."""
+"""Fit networks, each alone or several as one batched model."""
 
 import copy
 import math
-from collections.abc import Iterator
+from collections import defaultdict
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
 import torch
 
 from gcbm_toolkit.core.config import Config
-from gcbm_toolkit.core.graphs import GraphSet
 from gcbm_toolkit.errors import ConfigError
 from gcbm_toolkit.nn.augment import thinned
-from gcbm_toolkit.nn.batch import Batch, Placement
-from gcbm_toolkit.nn.engine import choose_device, choose_engine
+from gcbm_toolkit.nn.backbone import RowNorm
+from gcbm_toolkit.nn.batch import Placement, placement_for
 from gcbm_toolkit.nn.inputs import NodeInputs
-from gcbm_toolkit.nn.networks import Examples, Network, network_class
-from gcbm_toolkit.nn.optimiser import Adam, OneCycle, Plateau
+from gcbm_toolkit.nn.kinds import new_network, reads_rich_inputs
+from gcbm_toolkit.nn.network import Examples, Network
+from gcbm_toolkit.nn.optimiser import Adam, OneCycle, Plateau, Schedule
+from gcbm_toolkit.nn.pooled_heads import mean_over_graphs
+from gcbm_toolkit.nn.stack import stacked_network, stacked_step, unstacked_state
 
 # Patience starts anew only when the loss falls by this share.
 _PROGRESS = 0.02
+
+# A batch and its targets.
+Step = tuple[Any, Any]
+State = dict[str, torch.Tensor]
+
+
+@dataclass(frozen=True, eq=False)
+class Problem:
+    """What one network is to learn. It keeps the epoch with the least loss on `held_out` or, without that, the last.
+
+    If `optimistic`, every epoch is run, and the one with the best accuracy on `held_out` is kept.
+    """
+
+    levels: list[int]
+    n_classes: int
+    examples: Examples
+    held_out: Examples | None
+    optimistic: bool = False
 
 
 @dataclass(frozen=True)
@@ -30,11 +52,6 @@ class Trained:
     epochs_run: int
     best_epoch: int
     lr_at_best: float
-
-
-def placement_for(config: Config, device: str, dtype: torch.dtype = torch.float32) -> Placement:
-    chosen = choose_device(device)
-    return Placement(choose_engine(config.network.engine, chosen), chosen, dtype)
 
 
 @contextmanager
@@ -47,85 +64,120 @@ def _flushing_denormals() -> Iterator[None]:
         torch.set_flush_denormal(False)
 
 
-def _new_network(config: Config, vocabulary: np.ndarray, levels: list[int], n_classes: int) -> Network:
-    inputs = NodeInputs(vocabulary, _rich_inputs(config))
-    return network_class(config)(config, inputs, levels, n_classes)
-
-
-def _rich_inputs(config: Config) -> bool:
-    return config.model == "bottleneck" and config.train.supervision == "node"
-
-
 @_flushing_denormals()
-def train(
-    config: Config,
-    levels: list[int],
-    n_classes: int,
-    examples: Examples,
-    held_out: Examples | None,
-    device: str = "auto",
-    optimistic: bool = False,
-) -> Trained:
-    """Train, and keep the epoch with the least loss on `held_out` or, without that, the last.
+def train(config: Config, problems: list[Problem], device: str = "auto") -> list[Trained]:
+    """Problems that take equally many steps train as one batched model, which changes their results by rounding.
 
-    If `optimistic`, every epoch is run, and the one with the best accuracy on `held_out` is kept.
+    So several need a stackable backbone, and supervision per graph.
     """
-    placement, settings = placement_for(config, device), config.train
-    torch.manual_seed(config.seed)
-    random = np.random.default_rng(config.seed)
-    vocabulary = NodeInputs.fit(examples.graphs, _rich_inputs(config)).vocabulary
-    network = _new_network(config, vocabulary, levels, n_classes)
-    network.prepare(examples)
-    network.to(placement.device)
+    placement = placement_for(config, device)
+    fits = [_Fit(config, problem, placement) for problem in problems]
+    stacks = defaultdict(list)
+    for fit in fits:
+        stacks[len(fit.batches), len(fit.checks), fit.problem.n_classes, fit.problem.optimistic].append(fit)
+    for stack in stacks.values():
+        _run_epochs(config, stack)
+    return [fit.result() for fit in fits]
 
-    def batches_of(source: Examples, order: np.ndarray, size: int) -> list[tuple[Batch, Any]]:
+
+class _Fit:
+    """One problem's network, batches and progress."""
+
+    def __init__(self, config: Config, problem: Problem, placement: Placement) -> None:
+        self.config, self.problem, self.placement = config, problem, placement
+        settings, examples, held_out = config.train, problem.examples, problem.held_out
+        torch.manual_seed(config.seed)
+        random = np.random.default_rng(config.seed)
+        vocabulary = NodeInputs.fit(examples.graphs, reads_rich_inputs(config)).vocabulary
+        self.network = new_network(config, vocabulary, problem.levels, problem.n_classes)
+        self.network.prepare(examples)
+        self.network.to(placement.device)
+
+        # Built once and only reordered: folding a batch costs about as much as a step on it.
+        size = min(settings.batch_size, math.ceil(len(examples.classes) / settings.min_batches))
+        self.batches = self._batches_of(examples, _spread_classes(examples.classes, size, random), size)
+        plain = len(self.batches)
+        # Degrees combine in far more ways than the training graphs show, so the network needs near misses too.
+        for _ in range(settings.thinned_copies if examples.anchored and examples.graphs.kind == "unlabelled" else 0):
+            copies = replace(examples, graphs=thinned(examples.graphs, random))
+            self.batches += self._batches_of(copies, random.permutation(len(copies.classes)), size)
+        self.steps = max(plain, len(self.batches) // 2)
+        for norm in self.network.modules():
+            if isinstance(norm, RowNorm):
+                # Statistics from more than an epoch ago would misjudge a small set's network, and stop it too soon.
+                norm.momentum = max(norm.momentum, 1 / self.steps)
+        self.checks = self._batches_of(held_out, np.arange(len(held_out.classes)), 512) if held_out else []
+        self.schedule: Schedule = (
+            Plateau(settings) if settings.schedule == "plateau" else OneCycle(settings.lr, config.epochs * self.steps)
+        )
+        self.best, self.epochs_run, self.stopped = _Best(), 0, False
+
+    def _batches_of(self, source: Examples, order: np.ndarray, size: int) -> list[Step]:
         # Even parts, so that no last batch is left with a single graph.
         parts = [source.take(np.sort(rows)) for rows in np.array_split(order, math.ceil(len(order) / size))]
-        batches = [network.batch(part.graphs, placement) for part in parts]
-        return [(batch, network.targets(part, batch)) for part, batch in zip(parts, batches, strict=True)]
+        batches = [self.network.batch(part.graphs, self.placement) for part in parts]
+        return [(batch, self.network.targets(part, batch)) for part, batch in zip(parts, batches, strict=True)]
 
-    # Built once and only reordered: folding a batch costs about as much as three steps on it.
-    size = min(settings.batch_size, math.ceil(len(examples.classes) / settings.min_batches))
-    batches = batches_of(examples, _spread_classes(examples.classes, size, random), size)
-    steps = len(batches)
-    # Degrees combine in far more ways than the training graphs show, so the network needs near misses to learn from.
-    for _ in range(settings.thinned_copies if examples.anchored and examples.graphs.kind == "unlabelled" else 0):
-        copies = replace(examples, graphs=thinned(examples.graphs, random))
-        batches += batches_of(copies, random.permutation(len(copies.classes)), size)
-    steps = max(steps, len(batches) // 2)
-    checks = batches_of(held_out, np.arange(len(held_out.classes)), 512) if held_out else []
-    optimiser = Adam(network.parameters(), settings.weight_decay, settings.clip)
-    schedule = Plateau(settings) if settings.schedule == "plateau" else OneCycle(settings.lr, config.epochs * steps)
+    def end_epoch(self, loss: float, fault: float, copy_state: Callable[[], State]) -> None:
+        """In a stack, a fit that has stopped rides along until all have, and takes no more notice."""
+        if self.stopped:
+            return
+        self.epochs_run += 1
+        epoch, patience = self.epochs_run, 0 if self.problem.optimistic else self.config.patience
+        if not math.isfinite(loss):
+            raise ConfigError(f"Training diverged in epoch {epoch}. Lower the rate with --set train.lr=VALUE.")
+        improved = self.best.offer(epoch, fault, self.schedule.lr, bool(self.checks))
+        self.schedule.end_epoch(loss)
+        stalled = 0 < patience <= epoch - self.best.last_progress
+        self.stopped = stalled or epoch == self.config.epochs
+        if (improved and self.checks) or (self.stopped and self.best.state is None):
+            self.best.state = copy_state()
 
+    def result(self) -> Trained:
+        assert self.best.state is not None
+        self.network.load_state_dict(self.best.state, assign=True)
+        return Trained(self.network.eval().cpu(), self.epochs_run, self.best.epoch, self.best.lr)
+
+
+def _run_epochs(config: Config, fits: list[_Fit]) -> None:
+    first, settings = fits[0], config.train
+    network, batches, checks = first.network, first.batches, first.checks
+    if len(fits) > 1:
+        network = stacked_network([fit.network for fit in fits])
+        batches = [stacked_step(steps) for steps in zip(*(fit.batches for fit in fits), strict=True)]
+        checks = [stacked_step(steps) for steps in zip(*(fit.checks for fit in fits), strict=True)]
     # A running average of the weights varies far less from epoch to epoch, so a small validation part suffices.
-    averaged = copy.deepcopy(network) if checks and not optimistic else network
+    averaged = copy.deepcopy(network).eval() if checks and not first.problem.optimistic else network
+    optimiser = Adam(network.parameters(), settings.weight_decay, settings.clip, len(fits))
     states = [
         [value for value in net.state_dict().values() if value.is_floating_point()] for net in (averaged, network)
     ]
 
-    best = _Best()
+    def copy_state(fold: int) -> State:
+        if len(fits) > 1:
+            return unstacked_state(averaged, fold, fits[fold].network)
+        return {name: value.clone() for name, value in averaged.state_dict().items()}
+
+    # Seeded anew, so that a fit meets the same order and dropout alone as in a stack.
+    torch.manual_seed(config.seed + 1)
     for epoch in range(1, config.epochs + 1):
         network.train()
         losses = []
-        for index in random.permutation(len(batches))[:steps]:
+        for index in torch.randperm(len(batches))[: first.steps].tolist():
             loss, _ = network.loss(*batches[index])
-            optimiser.step(loss, schedule.lr)
-            schedule.end_step()
+            optimiser.step(loss, [fit.schedule.lr for fit in fits])
+            for fit in fits:
+                fit.schedule.end_step()
             losses.append(loss.detach())
         if averaged is not network:
             torch._foreach_lerp_(states[0], states[1], max(1 - settings.average, 2 / (epoch + 1)))
-        mean_loss = torch.stack(losses).mean()
-        checked = _fault(averaged, checks, optimistic) if checks else mean_loss
-        loss_value, fault = torch.stack([mean_loss, checked]).tolist()  # The epoch's one transfer to the host.
-        if not math.isfinite(loss_value):
-            raise ConfigError(f"Training diverged in epoch {epoch}. Lower the rate with --set train.lr=VALUE.")
-        best.offer(epoch, fault, schedule.lr, averaged if checks else None)
-        schedule.end_epoch(loss_value)
-        if config.patience and not optimistic and epoch - best.last_progress >= config.patience:
+        mean_loss = torch.stack(losses).mean(0)
+        fault = _fault(averaged, checks, first.problem.optimistic) if checks else mean_loss
+        outcomes = torch.stack([mean_loss, fault], dim=1).tolist()  # The epoch's one transfer to the host.
+        for fold, (fit, (own_loss, own_fault)) in enumerate(zip(fits, outcomes, strict=True)):
+            fit.end_epoch(own_loss, own_fault, partial(copy_state, fold))
+        if all(fit.stopped for fit in fits):
             break
-    if best.state:
-        network.load_state_dict(best.state)
-    return Trained(network.eval().cpu(), epoch, best.epoch, best.lr)
 
 
 @dataclass
@@ -135,18 +187,17 @@ class _Best:
     epoch: int = 0
     fault: float = math.inf
     lr: float = 0.0
-    state: dict[str, torch.Tensor] | None = None
+    state: State | None = None
     last_progress: int = 0
     fault_then: float = math.inf
 
-    def offer(self, epoch: int, fault: float, lr: float, checked: Network | None) -> None:
-        """With no network that was checked on held-out graphs, the latest epoch counts as the best."""
+    def offer(self, epoch: int, fault: float, lr: float, held_out: bool) -> bool:
+        """Whether this epoch is the best. Unless its fault is on held-out graphs, the latest counts as that."""
         if fault < (1 - _PROGRESS) * self.fault_then:
             self.last_progress, self.fault_then = epoch, fault
-        if checked is None or fault < self.fault:
+        if not held_out or fault < self.fault:
             self.epoch, self.fault, self.lr = epoch, fault, lr
-            if checked is not None:
-                self.state = {name: value.clone() for name, value in checked.state_dict().items()}
+        return self.epoch == epoch
 
 
 def _spread_classes(classes: np.ndarray, batch_size: int, random: np.random.Generator) -> np.ndarray:
@@ -161,48 +212,17 @@ def _spread_classes(classes: np.ndarray, batch_size: int, random: np.random.Gene
 
 
 @torch.no_grad()
-def _fault(network: Any, checks: list[tuple[Batch, Any]], by_accuracy: bool) -> torch.Tensor:
-    network.eval()
-    if by_accuracy:
-        faults = [(network.logits(batch).argmax(dim=1) != targets[0]).sum() for batch, targets in checks]
-    else:
-        faults = [network.loss(batch, targets)[1] * batch.size for batch, targets in checks]
-    return torch.stack(faults).sum() / sum(batch.size for batch, _ in checks)
-
-
-def _precise(network: Network, graphs: GraphSet, device: str) -> Iterator[tuple[Any, Batch]]:
-    """Double precision makes a graph's result the same whatever else is in its batch."""
-    placement = placement_for(network.config, device, torch.float64)
-    precise = copy.deepcopy(network).to(placement.device, torch.float64).eval()
-    return ((precise, precise.batch(part, placement)) for part in graphs.chunks(most_nodes=20_000))
-
-
-@torch.no_grad()
-def apply(network: Network, graphs: GraphSet, device: str = "auto") -> np.ndarray:
-    return torch.cat([net.outputs(batch) for net, batch in _precise(network, graphs, device)]).cpu().numpy()
-
-
-@torch.no_grad()
-def locate(network: Network, graphs: GraphSet, device: str = "auto") -> np.ndarray:
-    return np.concatenate([net.located(batch) for net, batch in _precise(network, graphs, device)])
-
-
-@torch.no_grad()
-def node_states(network: Network, graphs: GraphSet, device: str = "auto") -> np.ndarray:
-    """Each node's state in the last layer."""
-    parts = _precise(network, graphs, device)
-    return np.concatenate(
-        [net.encoder(batch)[-1].float().cpu().numpy()[batch.hops[-1].row_of_node] for net, batch in parts]
-    )
-
-
-def to_arrays(network: Network) -> dict[str, np.ndarray]:
-    weights = {name: value.numpy() for name, value in network.state_dict().items()}
-    return {"vocabulary": network.inputs.vocabulary, **weights}
-
-
-def from_arrays(config: Config, levels: list[int], n_classes: int, arrays: dict[str, np.ndarray]) -> Network:
-    with torch.random.fork_rng(devices=[]):
-        network = _new_network(config, arrays["vocabulary"], levels, n_classes)
-    network.load_state_dict({name: torch.tensor(array) for name, array in arrays.items() if name != "vocabulary"})
-    return network.eval()
+def _fault(network: Any, checks: list[Step], by_accuracy: bool) -> torch.Tensor:
+    """For each fold, the mean loss or the share of errors on the held-out graphs."""
+    if network.training:
+        network.eval()
+    totals, sizes = [], []
+    for batch, targets in checks:
+        sizes.append(batch.shares.count_nonzero(-1).view(-1))
+        if by_accuracy:
+            wrong = network.logits(batch).argmax(-1, keepdim=True) != targets[0]
+            # Whole numbers, so that epochs with equally many errors tie.
+            totals.append((mean_over_graphs(batch, wrong.to(batch.shares.dtype)) * sizes[-1]).round())
+        else:
+            totals.append(network.loss(batch, targets)[1] * sizes[-1])
+    return torch.stack(totals).sum(0) / torch.stack(sizes).sum(0)
