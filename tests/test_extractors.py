@@ -12,6 +12,7 @@ from gcbm_toolkit.concepts.extraction import Extraction
 from gcbm_toolkit.concepts.groups import GROUPS
 from gcbm_toolkit.concepts.motifs import Motif
 from gcbm_toolkit.concepts.wl import WLSubtree, encoding
+from gcbm_toolkit.core.arrays import tally
 from gcbm_toolkit.core.concepts import Concept
 
 EVERYTHING = Extraction(
@@ -161,3 +162,21 @@ def test_skeleton_height_caps_molecules_only():
     extraction = Extraction([WLSubtree(labellings=["any"], skeleton_height=1)], 3)
     assert extraction.table(as_graphs(["CCO"])).families == ("wl/any/1",)
     assert len(extraction.table(as_graphs([nx.path_graph(3)])).families) == 3
+
+
+@pytest.mark.parametrize("shape", [(1, 1), (7, 8), (2**15 - 1, 2**16 - 1), (2**15, 2**16 - 1), (3, 2**31 - 1)])
+@pytest.mark.parametrize("pairs", [0, 200])
+def test_tally_counts_pairs_up_to_the_last_cell(shape, pairs):
+    random = np.random.default_rng(0)
+    rows, columns = (random.choice([0, size // 2, size - 1], pairs) for size in shape)
+    counts = tally(rows, columns, shape)
+    counts.check_format()
+    assert dict(counts.todok()) == Counter(zip(rows.tolist(), columns.tolist(), strict=True))
+
+
+@pytest.mark.parametrize("rows", [[2, 3, 4], [3], [4, 3, 2], [0, 2, 3], [1, 1], [5, 6, 7]])
+def test_taking_graphs_equals_converting_just_those(rows):
+    graphs = random_graphs(0, 6) + random_graphs(1, 2, density=0)
+    taken, expected = as_graphs(graphs)[rows], as_graphs([graphs[row] for row in rows])
+    assert np.array_equal(taken.indptr, expected.indptr) and np.array_equal(taken.indices, expected.indices)
+    assert np.array_equal(taken.identities(), expected.identities())

@@ -8,7 +8,7 @@ from pandas import factorize
 from scipy import sparse
 
 from gcbm_toolkit.concepts.smarts import checked_smarts
-from gcbm_toolkit.core.arrays import positions, ranges, tally
+from gcbm_toolkit.core.arrays import offsets_of, positions, ranges, tally
 from gcbm_toolkit.core.concepts import Concept, ConceptTable, keys_of
 from gcbm_toolkit.core.contracts import Extractor
 from gcbm_toolkit.core.graphs import GraphSet
@@ -32,32 +32,40 @@ class Extraction:
     def table(self, graphs: GraphSet) -> ConceptTable:
         """Count every key in every graph."""
         families: dict[str, tuple[int, int, float]] = {}
-        keys, codes = [np.empty(0, np.uint64)], [np.empty(0, np.int16)]
-        blocks, start = [sparse.csr_array((0, len(graphs)), dtype=np.int32)], 0
-        for part in graphs.chunks():
-            for found in self.occurrences(part):
-                # Keys by graphs: occurrences come graph by graph, so this way round nothing needs sorting.
-                rows, distinct = factorize(found.keys)
-                blocks.append(tally(rows, found.graph_indices() + start, (len(distinct), len(graphs))))
-                family = families.setdefault(found.family, (len(families), found.level, found.complexity))
-                keys.append(distinct)
-                codes.append(np.full(len(distinct), family[0], dtype=np.int16))
-            start += len(part)
-        all_keys, merged = np.unique(np.concatenate(keys), return_inverse=True)
-        family_codes = np.empty(len(all_keys), dtype=np.int16)
-        family_codes[merged] = np.concatenate(codes)
-        stacked = sparse.vstack(blocks, format="csr")
-        del blocks
-        columns = np.repeat(merged.astype(np.int32), np.diff(stacked.indptr))
-        counts = sparse.csc_array((stacked.data, (stacked.indices, columns)), (len(graphs), len(all_keys)))
+        blocks, keys, codes = zip(*(self._part_table(part, families) for part in graphs.chunks()), strict=True)
+        all_keys, first, merged = np.unique(np.concatenate(keys), return_index=True, return_inverse=True)
+        columns = np.split(merged.astype(np.int32), offsets_of(list(map(len, keys)))[1:-1])
+        widened = [
+            sparse.csr_array((block.data, own.take(block.indices), block.indptr), (block.shape[0], len(all_keys)))
+            for block, own in zip(blocks, columns, strict=True)
+        ]
         return ConceptTable(
-            counts.tocsr(),
+            sparse.vstack(widened, format="csr"),
             all_keys,
-            family_codes,
+            np.concatenate(codes)[first],
             tuple(families),
             np.array([level for _, level, _ in families.values()], dtype=np.int16),
             np.array([complexity for _, _, complexity in families.values()]),
         )
+
+    def _part_table(
+        self, part: GraphSet, families: dict[str, tuple[int, int, float]]
+    ) -> tuple[sparse.csr_array, np.ndarray, np.ndarray]:
+        """The counts, their sorted keys and each key's family. New families are added to `families`."""
+        keys, codes = [np.empty(0, np.uint64)], [np.empty(0, np.int16)]
+        owners, places = [np.empty(0, np.int32)], [np.empty(0, np.int32)]
+        for found in self.occurrences(part):
+            place, distinct = factorize(found.keys)
+            family = families.setdefault(found.family, (len(families), found.level, found.complexity))
+            owners.append(found.graph_indices())
+            places.append(np.add(place, sum(map(len, keys)), dtype=np.int32))
+            keys.append(distinct)
+            codes.append(np.full(len(distinct), family[0], dtype=np.int16))
+        ordered, column_of = np.unique(np.concatenate(keys), return_inverse=True)
+        family_codes = np.empty(len(ordered), dtype=np.int16)
+        family_codes[column_of] = np.concatenate(codes)
+        columns = column_of.astype(np.int32).take(np.concatenate(places))
+        return tally(np.concatenate(owners), columns, (len(part), len(ordered))), ordered, family_codes
 
     def matches(
         self, graphs: GraphSet, concepts: list[Concept]

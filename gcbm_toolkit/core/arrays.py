@@ -26,8 +26,20 @@ def positions(keys: np.ndarray, wanted: np.ndarray) -> np.ndarray:
 
 def tally(rows: np.ndarray, columns: np.ndarray, shape: tuple[int, int]) -> sparse.csr_array:
     """How often each (row, column) pair is listed."""
-    places = (rows.astype(np.int32, copy=False), columns.astype(np.int32, copy=False))
-    return sparse.csr_array((np.ones(len(rows), dtype=np.int32), places), shape=shape)
+    # NumPy sorts the pairs, packed into one number, several times faster than SciPy sums duplicates.
+    bits = int(shape[1]).bit_length()
+    packed: type = np.int32 if int(shape[0]) << bits < 2**31 and bits < 31 else np.int64
+    cells: np.ndarray = rows.astype(packed)
+    cells <<= bits
+    cells |= columns.astype(packed, copy=False)
+    cells.sort()
+    starts = np.ones(len(cells) + 1, dtype=bool)
+    np.not_equal(cells[1:], cells[:-1], out=starts[1:-1])
+    bounds = np.flatnonzero(starts)
+    cells = cells.take(bounds[:-1])
+    indptr = np.searchsorted(cells, np.arange(shape[0] + 1, dtype=packed) << bits)
+    arrays = (np.diff(bounds), cells & ((1 << bits) - 1), indptr)
+    return sparse.csr_array(tuple(array.astype(np.int32, copy=False) for array in arrays), shape=shape)
 
 
 def softmax(logits: np.ndarray) -> np.ndarray:

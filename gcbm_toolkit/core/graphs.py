@@ -45,7 +45,7 @@ class Labels:
         value = self.value(index)
         return self.names.get(value, value)
 
-    def take(self, indices: np.ndarray) -> "Labels":
+    def take(self, indices: np.ndarray | slice) -> "Labels":
         taken = replace(self, codes=self.codes[indices])
         taken.__dict__["value_keys"] = self.value_keys
         return taken
@@ -119,10 +119,10 @@ class GraphSet:
         rows = np.atleast_1d(np.arange(len(self))[which])
         sizes = self.sizes[rows]
         offsets = offsets_of(sizes)
-        nodes = ranges(self.offsets[rows], sizes)
+        nodes = _spans(self.offsets[rows], sizes)
         first_arcs = self.indptr[self.offsets[rows]]
         arc_counts = self.indptr[self.offsets[rows + 1]] - first_arcs
-        arcs = ranges(first_arcs, arc_counts)
+        arcs = _spans(first_arcs, arc_counts)
         shifts = np.repeat((offsets[:-1] - self.offsets[rows]).astype(np.int32), arc_counts)
         return GraphSet(
             offsets,
@@ -213,6 +213,13 @@ class GraphSet:
         return hashing.fingerprint(
             self.kind, self.offsets, self.indptr, self.indices, nodes.codes, nodes.values, nodes.names, *edges
         )
+
+
+def _spans(starts: np.ndarray, sizes: np.ndarray) -> np.ndarray | slice:
+    """`ranges`, as a slice where they adjoin."""
+    if len(starts) and (starts[1:] == (starts + sizes)[:-1]).all():
+        return slice(starts[0], starts[-1] + sizes[-1])
+    return ranges(starts, sizes)
 
 
 def concatenate(parts: Sequence[GraphSet]) -> GraphSet:

@@ -83,7 +83,7 @@ class Occurrences:
         return text_key(f"{family}\n{name}")
 
     def graph_indices(self) -> np.ndarray:
-        return self.graphs.graph_of_node[self.anchors[self.offsets[:-1]]]
+        return self.graphs.graph_of_node.take(self.anchors.take(self.offsets[:-1]))
 
     def members(self, index: int) -> np.ndarray:
         """Every node that occurrence `index` covers."""
