@@ -1,6 +1,7 @@
 """Time and memory, each beside its peer in the same run. Run it while nothing else does.
 
-Usage: speed.py [PART ...], of: start training extraction collab transformer predict scaling step hiv table6 table7
+Usage: speed.py [PART ...], of:
+    start training heavy extraction collab transformer predict scaling step hiv table6 table7
 Memory is the peak of the summed proportional set sizes of a process and its workers.
 """
 
@@ -15,12 +16,13 @@ from functools import partial
 from itertools import cycle, islice
 from pathlib import Path
 from typing import Any, NamedTuple
+from unittest import mock
 
 import numpy as np
 import psutil
 from common import DATA, dataset, folds_of
 
-from gcbm_toolkit import GCBMClassifier
+from gcbm_toolkit import GCBMClassifier, import_dgl
 from gcbm_toolkit.core.config import resolve
 from gcbm_toolkit.core.dataset import Dataset
 from gcbm_toolkit.core.isolation import isolated
@@ -93,19 +95,27 @@ def start() -> list[Row]:
     ]
 
 
+def _training_rows(name: str, epochs: int, peers: list[str], stacks: tuple[int, ...] = (1,)) -> Iterator[Row]:
+    command = [*GCBM, "run", "--preset", "gcbm", "--dataset", name, "--epochs", epochs, "--patience", 0]
+    timings = {stack: process(*command, "--stack", stack) for stack in stacks}
+    for library in peers:
+        peer = process(sys.executable, "peer_training.py", library, name, epochs)
+        for stack, ours in timings.items():
+            title = f"Ten folds of gcbm, {name}, {epochs} epochs" + (f", --stack {stack}" if stack > 1 else "")
+            yield [title, str(ours), f"{library}: {peer}", f"{peer.seconds / ours.seconds:.1f}x"]
+
+
 def training() -> Iterator[Row]:
-    for name, epochs, peers in [
-        ("DHFR", 50, ["dgl"]),
-        ("IMDB-MULTI", 50, ["dgl"]),
-        ("PROTEINS", 20, ["dgl", "pyg"]),
-        ("COLLAB", 3, ["dgl"]),
-        ("COLLAB", 1, ["pyg"]),
-    ]:
-        ours = process(*GCBM, "run", "--preset", "gcbm", "--dataset", name, "--epochs", epochs, "--patience", 0)
-        for library in peers:
-            peer = process(sys.executable, "peer_training.py", library, name, epochs)
-            ratio = f"{peer.seconds / ours.seconds:.1f}x"
-            yield [f"Ten folds of gcbm, {name}, {epochs} epochs", str(ours), f"{library}: {peer}", ratio]
+    """Sets that fold well."""
+    for name in ("DHFR", "IMDB-MULTI"):
+        yield from _training_rows(name, 50, ["dgl"], (1, 5))
+
+
+def heavy() -> Iterator[Row]:
+    """Sets that hardly fold."""
+    yield from _training_rows("PROTEINS", 20, ["dgl", "pyg"], (1, 5))
+    yield from _training_rows("COLLAB", 3, ["dgl"])
+    yield from _training_rows("COLLAB", 1, ["pyg"])
 
 
 def extraction() -> list[Row]:
@@ -236,9 +246,11 @@ def _seconds_in_products(function: Callable[[], object]) -> float:
     """By torch's profiler: the dense products, and DGL's sparse ones."""
     import torch
 
-    with torch.profiler.profile() as profile:
+    ops = import_dgl()._sparse_ops
+    marked = torch.profiler.record_function("sparse")(ops._CAPI_DGLKernelSpMM)
+    with mock.patch.object(ops, "_CAPI_DGLKernelSpMM", marked), torch.profiler.profile() as profile:
         function()
-    kinds = ("aten::mm", "aten::addmm", "_SparseProduct", "_SparseProductBackward")
+    kinds = ("aten::mm", "aten::addmm", "aten::bmm", "sparse")
     return sum(event.self_cpu_time_total for event in profile.key_averages() if event.key in kinds) / 1e6
 
 
@@ -293,7 +305,7 @@ def table7() -> Iterator[Row]:
 
 
 if __name__ == "__main__":
-    every = (start, training, extraction, collab, transformer, predict, scaling, step, hiv, table6, table7)
+    every = (start, training, heavy, extraction, collab, transformer, predict, scaling, step, hiv, table6, table7)
     parts = {part.__name__: part for part in every}
     if unknown := set(sys.argv[1:]) - set(parts):
         sys.exit(f"No such part: {', '.join(unknown)}\n{__doc__}")
