@@ -38,7 +38,7 @@ def whole_model(model, *_):
 def fit_of(dataset, config, protocol="leak-free"):
     requests = fold_requests(dataset, [config], [Fold(np.arange(10, 60), np.arange(10))], protocol)
     with Runner(1, "cpu") as runner:
-        bundle = runner.result(run_fits(Tables(dataset.graphs), requests, whole_model, runner)[0])
+        bundle = run_fits(Tables(dataset.graphs), requests, whole_model, runner)[0]()
     return bundle.values, {name: array.tobytes() for name, array in bundle.arrays.items()}
 
 
